@@ -1,0 +1,102 @@
+"""Tell the user's code from libraries, and keep its text so that a recording can be read on another machine."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tokenize
+from types import FrameType
+from typing import Any
+
+from .masking import mask_source
+from .writer import Writer
+
+PROBE_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
+
+# Libraries even where they run from a checkout or a `pip install --target` folder.
+_FRAMEWORKS = (
+    "torch", "lightning", "pytorch_lightning", "lightning_fabric", "torchmetrics", "transformers", "accelerate",
+    "tqdm", "numpy",
+)  # fmt: skip
+_STANDARD_LIBRARY = os.path.dirname(os.path.abspath(os.__file__)) + os.sep
+_LARGEST_SOURCE = 512 * 1024
+
+
+class CodeIndex:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._files: dict[str, tuple[str, str, bool]] = {}
+        self._kept: set[str] = set()
+        # A script given by relative path keeps that name on Python 3.8, and may change directory later.
+        self._first_directory = os.getcwd()
+
+    def describe(self, filename: str) -> tuple[str, str, bool]:
+        """A code object's file as its full path, its path below `sys.path`, and whether it is the user's."""
+        if filename not in self._files:
+            self._files[filename] = self._describe(filename)
+        return self._files[filename]
+
+    def _describe(self, filename: str) -> tuple[str, str, bool]:
+        if filename.startswith("<"):
+            typed_in = filename.startswith(("<ipython-input", "<stdin>", "<python-input"))
+            return filename, filename, typed_in
+        path = os.path.normpath(os.path.join(self._first_directory, filename))
+        roots = [os.path.join(os.path.abspath(root), "") for root in sys.path if isinstance(root, str)]
+        root = max((root for root in roots if path.startswith(root)), key=len, default=None)
+        module = (path[len(root) :] if root else os.path.basename(path)).replace(os.sep, "/")
+        return path, module, _is_users(path, module)
+
+    def keep_source(self, path: str) -> None:
+        if path in self._kept:
+            return
+        self._kept.add(path)
+        text = _read(path)
+        if text:
+            self._writer.add("source", file=path, text=mask_source(text))
+
+    def caller(self) -> dict[str, Any] | None:
+        """The innermost line of the user's on this thread's stack."""
+        frame = self.calling_frame()
+        if frame is None:
+            return None
+        path = self.describe(frame.f_code.co_filename)[0]
+        self.keep_source(path)
+        return {"file": path, "line": frame.f_lineno or frame.f_code.co_firstlineno, "function": frame.f_code.co_name}
+
+    def calling_frame(self) -> FrameType | None:
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and not self.describe(frame.f_code.co_filename)[2]:
+            frame = frame.f_back
+        return frame
+
+
+def _is_users(path: str, module: str) -> bool:
+    if path.startswith(PROBE_FOLDER) or module in ("torchwhy/profiler.py", "torchwhy/recording.py"):
+        return False
+    main = sys.modules.get("__main__")
+    if path == getattr(main, "__file__", None) and getattr(main, "__spec__", None) is None:
+        return True
+    package = module.partition("/")[0]
+    if package in _FRAMEWORKS or path.startswith(_STANDARD_LIBRARY) or "torchinductor_" in path:
+        # The standard library's folder may hold site-packages, and so the package that was run.
+        return package not in _FRAMEWORKS and "-packages" in path and package == _main_package()
+    return not {"site-packages", "dist-packages"} & set(path.split(os.sep)) or package == _main_package()
+
+
+def _main_package() -> str | None:
+    """The package that was run with `-m`: the user's, even if it is installed."""
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    package = getattr(spec, "name", "").partition(".")[0]
+    return None if package in ("pytest", "ipykernel_launcher", "IPython", "coverage") else package
+
+
+def _read(path: str) -> str:
+    try:
+        if os.path.getsize(path) > _LARGEST_SOURCE:
+            return ""
+        with tokenize.open(path) as file:
+            return file.read()
+    except (OSError, SyntaxError, ValueError):
+        # Notebook cells have no file, but register their text with linecache.
+        entry = getattr(sys.modules.get("linecache"), "cache", {}).get(path, ())
+        return "".join(entry[2]) if len(entry) == 4 else ""

@@ -1,0 +1,1 @@
+"""Every change that the probe makes to the host process."""

@@ -1,0 +1,59 @@
+"""Time torch.compile, and keep it from compiling the probe."""
+
+from __future__ import annotations
+
+import sys
+from types import CodeType
+from typing import TYPE_CHECKING, Any, Iterator
+
+from ..timeline import Span
+from . import patching
+
+if TYPE_CHECKING:
+    from ..session import Session
+
+
+def install(session: Session, patcher: patching.Patcher, dynamo: Any) -> None:
+    compiler = getattr(sys.modules["torch"], "compiler", None)
+    patching.being_traced = getattr(compiler, "is_dynamo_compiling", None) or dynamo.is_compiling
+    # After a graph break dynamo compiles whatever frame runs next. In ours it would add graphs and warnings.
+    for code in _probe_code():
+        dynamo.eval_frame.skip_code(code)
+
+    open_span = patching.span_opener(session, "torch.compile", "compile")
+    compiling: list[Span] = []
+
+    def begin(_args: object) -> None:
+        session.torch.peek.disarm()
+        span = open_span()
+        if span is not None:
+            compiling.append(span)
+
+    def end(_args: object) -> None:
+        if compiling and session.recorder.timeline.current is compiling[-1]:
+            compiling.pop().__exit__()
+
+    # Not registered as callbacks, which `torch._dynamo.reset()` would remove.
+    handler = getattr(getattr(dynamo, "callback", None), "CompilationCallbackHandler", None)
+    if handler is not None:
+        patcher.around(handler, "run_start_callbacks", begin)
+        patcher.around(handler, "run_end_callbacks", end)
+    else:
+        patcher.time(session, dynamo.convert_frame, "_compile", "torch.compile", "compile")
+
+
+def _probe_code() -> Iterator[CodeType]:
+    package = __name__.rpartition(".hooks.")[0] + "."
+    for name, module in list(sys.modules.items()):
+        if name.startswith(package):
+            for value in list(vars(module).values()):
+                if getattr(value, "__module__", None) == name:
+                    for member in vars(value).values() if isinstance(value, type) else [value]:
+                        yield from _nested(getattr(getattr(member, "fget", member), "__code__", None))
+
+
+def _nested(code: object) -> Iterator[CodeType]:
+    if isinstance(code, CodeType):
+        yield code
+        for constant in code.co_consts:
+            yield from _nested(constant)

@@ -1,0 +1,287 @@
+"""Hooks on Lightning, under either import name.
+
+They are all on classes: the Trainer, its callbacks and its profiler stay the objects that the user made.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, Callable
+
+from .. import describe
+from ..recorder import Recorder
+from ..timeline import Span
+from . import patching
+from .lightning_actions import classify
+from .patching import Patcher, close_span, span_opener
+from .pytorch import note_size
+
+if TYPE_CHECKING:
+    from ..session import Session
+
+PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+
+_TRAINER_SETTINGS = {
+    "trainer.detect_anomaly": "_detect_anomaly",
+    **{
+        f"trainer.{name}": name
+        for name in (
+            "precision", "accumulate_grad_batches", "gradient_clip_val", "log_every_n_steps", "val_check_interval",
+            "check_val_every_n_epoch",
+        )
+    },
+}  # fmt: skip
+_CHECKPOINT_SETTINGS = {
+    "checkpoint.every_n_train_steps": "_every_n_train_steps",
+    "checkpoint.every_n_epochs": "_every_n_epochs",
+    "checkpoint.save_top_k": "save_top_k",
+    "checkpoint.save_last": "save_last",
+}
+# Lightning's profilers see none of these.
+_LOGGING_CALLS = ("update_train_step_metrics", "update_train_epoch_metrics", "on_batch_end", "log_metrics")
+_LOGGER_CALLS = ("log_metrics", "log_hyperparams", "log_graph", "save", "finalize")
+
+
+class LightningHooks:
+    def __init__(self, session: Session, patcher: Patcher, package: Any) -> None:
+        self._session = session
+        self._patcher = patcher
+        self._package = package
+        self._version = tuple(int(part) for part in package.__version__.split(".")[:2])
+        self._callback_phases: dict[str, str] = {}
+        self._user_starts: dict[str, float] = {}
+        self._trainers: dict[int, Any] = {}
+        self._first_step = 0
+        self._find_span = patcher.guard("its reading of Lightning's actions", self._classify)
+        self.start_action = patcher.guard("its reading of Lightning's actions", self._start)
+        self.stop_action = patcher.guard("its reading of Lightning's actions", self._stop)
+        self._open_step = span_opener(session, "training step", "other", "step")
+        self._open_save = span_opener(session, "Trainer.save_checkpoint", "checkpoint")
+        self.on_failure: list[Callable[[], None]] = []
+
+        patcher.around(package.Trainer, "_run", lambda args: self.begin_stage(args[0]), self._end_stage)
+        patcher.around(package.Trainer, "save_checkpoint", self._begin_save, self._end_save)
+        # A helper of `Trainer.__init__`: a wrapper on the constructor itself would move its warnings' lines.
+        connector = self._class("trainer.connectors.data_connector", "DataConnector")
+        patcher.around(connector, "__init__", self._created)
+        patcher.around(self._class("loops", "FitLoop"), "run", self._begin_fit, self._end_loop)
+        patcher.around(self._class("loops", "TrainingEpochLoop"), "advance", self._begin_step, self._end_step)
+        patcher.around(self._class("loops", "TrainingEpochLoop"), "run", self._begin_epoch)
+        for loop in ("EvaluationLoop", "PredictionLoop"):
+            patcher.around(self._class("loops", loop), "run", self._begin_evaluation, self._end_loop)
+        patcher.time(session, package.LightningModule, "log", "self.log", "logging")
+        for name in _LOGGING_CALLS:
+            connector = self._class("trainer.connectors.logger_connector", "LoggerConnector")
+            patcher.time(session, connector, name, f"[Trainer]{name}", "logging")
+        if self._version == (1, 6):  # The one version that does not announce fetches.
+            fetcher = self._class("utilities.fetching", "AbstractDataFetcher")
+            patcher.time(session, fetcher, "__next__", "train_dataloader_next", "data")
+        self._pass_through = self._class("profilers" if self._version >= (1, 7) else "profiler", "PassThroughProfiler")
+        self._hook_pass_through()
+
+    def _class(self, module: str, name: str) -> Any:
+        """Lightning 2.0 put an underscore before most of these names."""
+        names = vars(sys.modules[f"{self._package.__name__}.{module}"])
+        return names.get(f"_{name}") or names[name]
+
+    def _created(self, args: tuple[Any, ...]) -> None:
+        if len(self._trainers) > 64:
+            self._trainers.clear()
+        if self._session.recorder.thread and len(args) > 1:
+            self._trainers[id(args[1])] = self._session.recorder.code.caller()
+
+    def begin_stage(self, trainer: Any) -> tuple[Span, bool] | None:
+        if not self._session.claim():
+            return None
+        recorder = self._session.recorder
+        recorder.ran_a_stage = True
+        name = f"Trainer.{describe.plain(trainer.state.fn)}"
+        outermost = recorder.plain.in_charge
+        if outermost:
+            span = recorder.timeline.root(name, "startup", "startup")
+            recorder.plain.suspend(span)
+            span.calls += 1
+        else:
+            span = recorder.timeline.current.child(name)
+            span.__enter__()
+        self._hook_parts(trainer)
+        recorder.note("work", {"framework": "lightning"})
+        return span, outermost
+
+    def _end_stage(self, token: tuple[Span, bool], _result: object, _error: object) -> None:
+        span, outermost = token
+        self._session.torch.peek.disarm()
+        if outermost:
+            self._session.recorder.plain.end_training()
+        else:
+            span.__exit__()
+
+    def _hook_parts(self, trainer: Any) -> None:
+        """Hook the classes of the profiler, callbacks and loggers that this Trainer has."""
+        profiler = type(trainer.profiler)
+        if profiler is not self._pass_through and not hasattr(profiler, "reports_to_torchwhy"):
+            if profiler.profile is self.profile:  # A subclass of the default, whose own start and stop must run.
+                self._patcher.replace(profiler, "profile", self._default_profile)
+            for name, hook in (("start", self._start), ("stop", self._stop)):
+                if getattr(profiler, name) is not getattr(self._pass_through, name):
+                    self._patcher.around(profiler, name, hook)
+        for callback in trainer.callbacks:
+            kind = type(callback)
+            bases = {base.__name__ for base in kind.__mro__}
+            phase = "callbacks"
+            if bases & {"ProgressBar", "ProgressBarBase"}:
+                phase = "logging"
+            elif bases & {"Checkpoint", "ModelCheckpoint"}:
+                phase = "checkpoint"
+            self._callback_phases[kind.__qualname__] = phase
+            if self._version < (1, 7):
+                self._hook_callback(kind, phase)
+        for logger in _loggers(trainer):
+            for name in _LOGGER_CALLS:
+                label = f"[Logger]{type(logger).__name__}.{name}"
+                self._patcher.time(self._session, type(logger), name, label, "logging")
+
+    def _hook_callback(self, kind: Any, phase: str) -> None:
+        """1.5 announces all callbacks as one action, and 1.6 does so for the hooks around a batch."""
+        base = self._package.Callback
+        hooks = dir(base) if self._version < (1, 6) else ["on_train_batch_start", "on_train_batch_end"]
+        for hook in hooks:
+            original = getattr(kind, hook)
+            if hook.startswith("on_") and original is not getattr(base, hook):
+                self._patcher.time(self._session, kind, hook, f"[Callback]{kind.__qualname__}.{hook}", phase)
+                if getattr(kind, hook) is not original:
+                    # These versions choose a hook's arguments with getfullargspec, which ignores `__wrapped__`.
+                    getattr(kind, hook).__signature__ = inspect.signature(original)
+
+    def _begin_fit(self, args: tuple[Any, ...]) -> Span | None:
+        span = span_opener(self._session, "fit loop", "other", "epoch")()
+        if span is not None:
+            trainer, recorder = args[0].trainer, self._session.recorder
+            self._hook_parts(trainer)  # Again: `configure_callbacks` has run by now.
+            self._session.torch.forget()
+            self._first_step = recorder.windows.steps
+            recorder.settings_due = True
+            recorder.note("settings", _settings(trainer))
+            recorder.note("origins", {"trainer": self._trainers.get(id(trainer)), "fit": recorder.code.caller()})
+        return span
+
+    def _begin_evaluation(self, args: tuple[Any, ...]) -> Span | None:
+        trainer = args[0].trainer
+        phase = "test" if trainer.testing else "predict" if trainer.predicting else "validation"
+        return span_opener(self._session, "sanity check" if trainer.sanity_checking else phase, phase, "evaluation")()
+
+    def _end_loop(self, span: Span, _result: object, error: BaseException | None) -> None:
+        span.__exit__()
+        if span.name == "fit loop":
+            self._session.recorder.windows.end_training()
+        stage = span.parent
+        if (
+            stage is None
+            or stage.parent is not None
+            or not stage.name.startswith("Trainer.")
+            or span.name == "sanity check"
+        ):
+            return
+        stage.child("teardown", "shutdown", "shutdown").__enter__()
+        # Lightning tells its profiler nothing of a failed run.
+        for callback in list(self.on_failure) if error is not None else ():
+            callback()
+
+    def _begin_epoch(self, _args: object) -> None:
+        if self._session.recorder.thread == get_ident():
+            self._session.recorder.windows.epochs += 1
+
+    def _begin_step(self, _args: object) -> Span | None:
+        span = self._open_step()
+        if span is not None:
+            recorder, peek = self._session.recorder, self._session.torch.peek
+            recorder.begin_step()
+            if peek.attempts_left and recorder.windows.steps > self._first_step:
+                peek.arm()
+        return span
+
+    def _end_step(self, span: Span, _result: object, error: BaseException | None) -> None:
+        span.__exit__()
+        if error is None:
+            recorder = self._session.recorder
+            recorder.windows.steps += 1
+            if recorder.step_limit:
+                recorder.stop_if_at_limit()
+
+    def _begin_save(self, args: tuple[Any, ...]) -> tuple[Span, Any] | None:
+        span = self._open_save()
+        return None if span is None else (span, args[1] if len(args) > 1 else None)
+
+    def _end_save(self, token: tuple[Span, Any], _result: object, _error: object) -> None:
+        note_size(self._session.recorder, token[1])
+        close_span(token[0])
+
+    def _hook_pass_through(self) -> None:
+        """Stand in for the default profiler. Its generator costs more per action than a span of ours does."""
+        session, find_span, original = self._session, self._find_span, self._pass_through.profile
+
+        def start(profiler: Any, action_name: str) -> None:
+            self.start_action((profiler, action_name))
+
+        def stop(profiler: Any, action_name: str) -> None:
+            self.stop_action((profiler, action_name))
+
+        def profile(profiler: Any, action_name: str) -> Any:
+            recorder = session.recorder
+            if patching.being_traced() or recorder.thread != get_ident():
+                return original(profiler, action_name)
+            span = recorder.timeline.current.children.get(action_name) or find_span(recorder, action_name)
+            return span or original(profiler, action_name)
+
+        self.profile = profile
+        self._default_profile = original
+        for name, function in (("profile", profile), ("start", start), ("stop", stop)):
+            self._patcher.replace(self._pass_through, name, function)
+
+    def _classify(self, recorder: Recorder, name: str) -> Span | None:
+        kind = classify(name, self._callback_phases) if isinstance(name, str) else None
+        return None if kind is None else recorder.timeline.current.child(name, *kind)
+
+    def _start(self, args: tuple[Any, ...]) -> None:
+        recorder = self._session.recorder
+        if recorder.thread == get_ident() and len(args) > 1:
+            span = recorder.timeline.current.children.get(args[1]) or self._classify(recorder, args[1])
+            if span is not None:
+                span.__enter__()
+            else:
+                self._user_starts[args[1]] = recorder.timeline.clock()
+
+    def _stop(self, args: tuple[Any, ...]) -> None:
+        recorder = self._session.recorder
+        if recorder.thread != get_ident() or len(args) < 2:
+            return
+        if args[1] in self._user_starts:
+            recorder.add_to_stopwatch(str(args[1]), recorder.timeline.clock() - self._user_starts.pop(args[1]))
+            return
+        span = recorder.timeline.current
+        while span.name != args[1] and span.parent is not None:
+            span = span.parent
+        if span.parent is not None:
+            span.__exit__()
+
+
+def _loggers(trainer: Any) -> list[Any]:
+    if hasattr(trainer, "loggers"):
+        return list(trainer.loggers)
+    return list(getattr(trainer.logger, "_logger_iterable", [trainer.logger] if trainer.logger else []))
+
+
+def _settings(trainer: Any) -> dict[str, Any]:
+    settings = describe.read_attributes(trainer, _TRAINER_SETTINGS)
+    strategy = getattr(trainer, "strategy", None) or trainer.training_type_plugin
+    settings["trainer.strategy"] = type(strategy).__name__
+    settings["trainer.profiler"] = type(trainer.profiler).__name__
+    settings["trainer.callbacks"] = [type(callback).__name__ for callback in trainer.callbacks]
+    settings["trainer.loggers"] = [type(logger).__name__ for logger in _loggers(trainer)]
+    settings["trainer.automatic_optimization"] = bool(trainer.lightning_module.automatic_optimization)
+    if trainer.checkpoint_callback is not None:
+        settings["checkpoint.callback"] = type(trainer.checkpoint_callback).__name__
+        settings.update(describe.read_attributes(trainer.checkpoint_callback, _CHECKPOINT_SETTINGS))
+    return settings

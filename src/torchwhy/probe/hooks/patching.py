@@ -1,0 +1,149 @@
+"""Wrap the host's functions so that they behave as before, even when our side fails, and undo it afterwards."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from threading import get_ident
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Callable, Tuple
+
+from ..code import PROBE_FOLDER
+from ..timeline import Span
+
+if TYPE_CHECKING:
+    from ..session import Session
+
+# Given the call's positional arguments. What it returns goes to `Leave`; None means that `Leave` is not called.
+Enter = Callable[[Tuple[Any, ...]], Any]
+# Given that value, the call's result, and the exception that it raised.
+Leave = Callable[[Any, Any, "BaseException | None"], None]
+
+_MISSING = object()
+
+
+def being_traced() -> bool:
+    """Whether torch.compile is reading this code rather than running it. Replaced once dynamo is imported."""
+    return False
+
+
+class Patcher:
+    def __init__(self, fail: Callable[[str, Exception], None]) -> None:
+        self._fail = fail
+        self._undo: list[Callable[[], object]] = []
+        self._patched: set[tuple[int, str]] = set()
+        if sys.version_info < (3, 11):  # From 3.11 a wrapper can take itself out of the traceback.
+            self.replace(sys, "excepthook", _without_our_frames(sys.excepthook))
+
+    def on_undo(self, callback: Callable[[], object]) -> None:
+        self._undo.append(callback)
+
+    def undo(self) -> None:
+        while self._undo:
+            self.guard("the removal of a hook", self._undo.pop())()
+
+    def replace(self, owner: Any, name: str, replacement: object) -> None:
+        original = vars(owner).get(name, _MISSING)
+        setattr(owner, name, replacement)
+
+        def restore() -> None:
+            # If someone has patched on top of ours, ours has to stay. With nothing recording, it passes calls through.
+            if vars(owner).get(name) is replacement:
+                delattr(owner, name) if original is _MISSING else setattr(owner, name, original)
+
+        self._undo.append(restore)
+
+    def guard(self, part: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, which turns itself off and reports if it ever raises."""
+        working = True
+
+        def guarded(*args: Any) -> Any:
+            nonlocal working
+            if working and not being_traced():
+                try:
+                    return function(*args)
+                except Exception as error:
+                    working = False
+                    self._fail(part, error)
+            return None
+
+        return guarded
+
+    def around(self, owner: Any, name: str, enter: Enter, leave: Leave | None = None) -> None:
+        """Call `enter` before and `leave` after each call of a function or method, if this version has it."""
+        original = inspect.getattr_static(owner, name, None)
+        if (id(owner), name) in self._patched or not (inspect.isfunction(original) or inspect.isbuiltin(original)):
+            return
+        self._patched.add((id(owner), name))
+        self.replace(owner, name, self.wrap(f"its hook on {owner.__name__}.{name}", original, enter, leave))
+
+    def wrap(self, part: str, original: Any, enter: Enter, leave: Leave | None) -> Callable[..., Any]:
+        working = True
+
+        def failed(error: Exception) -> None:
+            nonlocal working
+            working = False
+            self._fail(part, error)
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if being_traced():
+                return original(*args, **kwargs)
+            token = result = raised = None
+            try:
+                token = enter(args) if working else None
+            except Exception as error:
+                failed(error)
+            try:
+                result = original(*args, **kwargs)
+                return result
+            except BaseException as error:
+                raised = error
+                if sys.version_info >= (3, 11) and error.__traceback__:
+                    error.__traceback__ = error.__traceback__.tb_next
+                raise
+            finally:
+                if token is not None and leave is not None:
+                    try:
+                        leave(token, result, raised)
+                    except Exception as error:
+                        failed(error)
+                # The exception refers to this frame, and a cycle would keep the caller's tensors alive.
+                raised = None
+
+        if inspect.isfunction(original) or inspect.isbuiltin(original):
+            functools.update_wrapper(wrapper, original)
+        return wrapper
+
+    def time(self, session: Session, owner: Any, name: str, label: str, phase: str, scope: str | None = None) -> None:
+        """Make each call a span inside whichever span is current."""
+        self.around(owner, name, span_opener(session, label, phase, scope), close_span)
+
+
+def span_opener(session: Session, label: str, phase: str, scope: str | None = None) -> Callable[..., Span | None]:
+    def open_span(_args: object = None) -> Span | None:
+        recorder = session.recorder
+        current = recorder.timeline.current
+        if recorder.thread != get_ident() or current.name == label:
+            return None
+        span = current.children.get(label) or current.child(label, phase, scope)
+        span.__enter__()
+        return span
+
+    return open_span
+
+
+def close_span(span: Span, _result: object = None, _error: object = None) -> None:
+    span.__exit__()
+
+
+def _without_our_frames(excepthook: Callable[..., Any]) -> Callable[..., Any]:
+    def filtered(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> Any:
+        entry = traceback
+        while entry is not None:
+            while entry.tb_next and entry.tb_next.tb_frame.f_code.co_filename.startswith(PROBE_FOLDER):
+                entry.tb_next = entry.tb_next.tb_next
+            entry = entry.tb_next
+        return excepthook(kind, error, traceback)
+
+    return filtered

@@ -1,0 +1,221 @@
+"""Hooks on torch. In a plain loop they drive the phases; inside a framework's span they add detail to it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections import Counter
+from contextlib import suppress
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, Hashable
+
+from .. import describe
+from ..recorder import Recorder
+from ..timeline import Span
+from .loaders import LoaderHooks
+from .patching import Patcher, close_span, span_opener
+from .peek import Peek
+
+if TYPE_CHECKING:
+    from ..session import Session
+
+
+class TorchHooks:
+    def __init__(self, session: Session, patcher: Patcher, torch: Any) -> None:
+        self._session = session
+        self._patcher = patcher
+        self._torch = torch
+        self.peek = Peek(session, patcher, torch)
+        self.loaders = LoaderHooks(session, patcher, torch, self.peek)
+        self._open_backward = span_opener(session, "backward", "backward")
+        self._open_closure = span_opener(session, "closure", "forward")
+        self._open_save = span_opener(session, "torch.save", "checkpoint")
+        self._modules_loaded = 0
+        self.forget()
+
+        patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call)
+        self._hook_optimizers()
+        patcher.time(session, torch.optim.Optimizer, "zero_grad", "zero_grad", "optimizer")
+        patcher.time(session, torch.nn.Module, "zero_grad", "zero_grad", "optimizer")
+        for name in ("clip_grad_norm_", "clip_grad_value_"):
+            patcher.time(session, torch.nn.utils, name, name, "optimizer")
+        self._train_code = torch.nn.Module.train.__code__
+        patcher.around(torch.nn.Module, "train", self._set_mode)
+        # Under both names, or the function could no longer be pickled.
+        patcher.around(torch.serialization, "save", self._begin_save, self._end_save)
+        patcher.replace(torch, "save", torch.serialization.save)
+        patcher.around(torch, "set_anomaly_enabled", self._set_anomaly)
+
+    def forget(self) -> None:
+        """A new training job begins."""
+        self.optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._stepping: list[Span] = []
+        self._updated_at: int | None = None
+        self._steps_between_updates: Counter[int] = Counter()
+        self.peek.reset()
+        if self._read_settings_at_end not in self._session.recorder.before_cut:
+            self._session.recorder.before_cut.append(self._read_settings_at_end)
+
+    def _begin_backward(self, _args: object) -> Span | None:
+        if not self._session.claim():
+            return None
+        recorder = self._session.recorder
+        if self.peek.armed:
+            self.peek.disarm()
+        if self._stepping and self._stepping[0].parent is None and self._closures_timed:
+            self.recover()
+        span: Span | None
+        if recorder.plain.in_charge:
+            span = recorder.timeline.root("backward", "backward", "step")
+            recorder.plain.begin_training(span, self._call_site, after_forward=True)
+        else:
+            span = self._open_backward()
+        if recorder.settings_due and span is not None and span.scope == "step":
+            self._read_settings(recorder)
+        return span
+
+    def _call_site(self) -> Hashable:
+        frame = self._session.recorder.code.calling_frame()
+        return (id(frame.f_code), frame.f_lasti) if frame else "backward"
+
+    def _end_training_call(self, span: Span, _result: object = None, _error: object = None) -> None:
+        if span.parent is not None:
+            span.__exit__()
+            return
+        self._session.recorder.plain.end_training()
+        if self.peek.attempts_left:
+            self.peek.arm()
+
+    def _hook_optimizers(self) -> None:
+        module = sys.modules["torch.optim.optimizer"]
+        before = self._patcher.guard("its hook before optimizer steps", self._begin_optimizer)
+        after = self._patcher.guard("its hook after optimizer steps", self._end_optimizer)
+        self._closures_timed = hasattr(module, "register_optimizer_step_pre_hook")
+        if self._closures_timed:
+            self._patcher.on_undo(module.register_optimizer_step_pre_hook(before).remove)
+            self._patcher.on_undo(module.register_optimizer_step_post_hook(after).remove)
+            return
+
+        # Before torch 2.0 there are no global hooks, so each optimizer class is wrapped when it is first used.
+        def hook_class(args: tuple[Any, ...]) -> None:
+            self._patcher.around(type(args[0]), "step", begin, lambda optimizer, *_: after(optimizer, (), {}))
+
+        def begin(args: tuple[Any, ...]) -> Any:
+            before(args[0], (), {})
+            return args[0]
+
+        self._patcher.around(module.Optimizer, "add_param_group", hook_class)
+
+    def _begin_optimizer(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self._session.claim():
+            return None
+        recorder = self._session.recorder
+        current = recorder.timeline.current
+        name = f"{type(optimizer).__name__}.step"
+        if self._stepping and current is self._stepping[-1]:
+            # A subclass or wrapper calls another optimizer's step. It is all one update.
+            self._stepping.append(current)
+            return None
+        closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
+        plain = recorder.plain.in_charge
+        if self.peek.armed and not callable(closure):
+            self.peek.disarm()
+        if plain:
+            span = recorder.timeline.root(name, "optimizer", "step")
+            recorder.plain.begin_training(span, optimizer.__hash__, after_forward=False)
+        else:
+            span = current.children.get(name) or current.child(name, "optimizer")
+            span.__enter__()
+        self._stepping = [span]
+        if span.scope == "step":
+            self._count_update(recorder, optimizer)
+        if not plain or not callable(closure):
+            return None
+        timed = self._patcher.wrap("its hook on closures", closure, self._open_closure, close_span)
+        return (args, {**kwargs, "closure": timed}) if "closure" in kwargs else ((args[0], timed, *args[2:]), kwargs)
+
+    def _end_optimizer(self, _optimizer: Any, _args: object, _kwargs: object) -> None:
+        if self._stepping and self._session.recorder.thread == get_ident():
+            span = self._stepping.pop()
+            if not self._stepping:
+                self._end_training_call(span)
+
+    def recover(self) -> None:
+        """torch skips its hook after an optimizer step that raised. If the script goes on, end that span now."""
+        if self._stepping and self._session.recorder.timeline.current is self._stepping[0]:
+            span, self._stepping = self._stepping[0], []
+            self._end_training_call(span)
+
+    def _count_update(self, recorder: Recorder, optimizer: Any) -> None:
+        steps = recorder.windows.steps
+        if steps != self._updated_at:
+            if self._updated_at is not None:
+                self._steps_between_updates[steps - self._updated_at] += 1
+            self._updated_at = steps
+        if id(optimizer) not in self.optimizers:
+            self.optimizers[id(optimizer)] = optimizer
+            self._read_work(recorder)
+        if recorder.settings_due and recorder.timeline.current.parent is None and steps > 2:
+            self._read_settings(recorder)  # A loop that never calls backward.
+
+    def _read_settings(self, recorder: Recorder) -> None:
+        recorder.settings_due = False
+        recorder.note("settings", describe.torch_settings(self._torch))
+        self._read_work(recorder)
+        if len(sys.modules) != self._modules_loaded:
+            self._read_machine(recorder)
+
+    def _read_machine(self, recorder: Recorder) -> None:
+        self._modules_loaded = len(sys.modules)
+        recorder.note("settings", {"usable_cores": describe.usable_cores(), **describe.versions()})
+
+    def _read_settings_at_end(self) -> None:
+        recorder = self._session.recorder
+        self._read_machine(recorder)
+        self._read_accumulation(recorder)
+
+    def _read_work(self, recorder: Recorder) -> None:
+        rank, recorder.world_size = describe.process_group(self._torch)
+        work: dict[str, Any] = {"rank": rank, "world_size": recorder.world_size}
+        optimizers = list(self.optimizers.values())
+        if optimizers:
+            work["optimizers"] = sorted(type(optimizer).__name__ for optimizer in optimizers)
+            groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+            work.update(describe.parameters(parameter for group in groups for parameter in group["params"]))
+        recorder.note("work", work)
+        self._read_accumulation(recorder)
+
+    def _read_accumulation(self, recorder: Recorder) -> None:
+        if self._steps_between_updates:
+            recorder.note("work", {"accumulation": self._steps_between_updates.most_common(1)[0][0]})
+
+    def _set_mode(self, args: tuple[Any, ...]) -> None:
+        recorder = self._session.recorder
+        # `train` calls itself for each submodule; the caller is two frames above this one.
+        outermost = sys._getframe(2).f_code is not self._train_code
+        if outermost and recorder.thread == get_ident() and recorder.plain.in_charge:
+            recorder.plain.set_mode(id(args[0]), bool(args[1]) if len(args) > 1 else True)
+
+    def _begin_save(self, args: tuple[Any, ...]) -> tuple[Span, Any] | None:
+        recorder = self._session.recorder
+        if recorder.thread == get_ident() and recorder.plain.in_charge:
+            recorder.stop_if_at_limit()
+        span = self._open_save()
+        return None if span is None else (span, args[1] if len(args) > 1 else None)
+
+    def _end_save(self, token: tuple[Span, Any], _result: object, _error: object) -> None:
+        span, target = token
+        note_size(self._session.recorder, target)
+        span.__exit__()
+
+    def _set_anomaly(self, args: tuple[Any, ...]) -> None:
+        recorder = self._session.recorder
+        if recorder.thread and args and args[0] and not self._torch.is_anomaly_enabled():
+            recorder.note("origins", {"anomaly_detection": recorder.code.caller()})
+
+
+def note_size(recorder: Recorder, path: object) -> None:
+    if isinstance(path, (str, os.PathLike)):
+        with suppress(OSError, ValueError):
+            recorder.note("work", {"checkpoint_bytes": os.path.getsize(path)})

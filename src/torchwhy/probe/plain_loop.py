@@ -1,0 +1,233 @@
+"""Find the phases and steps of a loop that announces none.
+
+The only events are fetches from a DataLoader, backward passes, optimizer steps, and `eval()` and `train()`. What a
+stretch of time was is known only afterwards: the time after a fetch was a forward pass if a backward follows, and
+evaluation if none does. So time gathers in provisional spans, and moves to its place when the next event tells.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, Callable, Hashable
+
+from .timeline import Span, Timeline
+
+_MOST_OPEN_PASSES = 8
+# A batch may be used for a few updates. Past this many, the loop is not taking its batches from the loader.
+_MOST_REPEATS_PER_BATCH = 16
+
+
+class Pass:
+    """One trip through a DataLoader."""
+
+    def __init__(self, timeline: Timeline, iterator: object) -> None:
+        self.iterator = weakref.ref(iterator)
+        self.fetching = timeline.provisional("fetch batch")
+        self.body = timeline.provisional()
+        self.unused_batches = 0
+        self.with_grad = True
+        self.trained = False
+        self.facts: Any = None
+
+
+class PlainLoop:
+    def __init__(self, timeline: Timeline, begin_step: Callable[[list[Pass], bool], None]) -> None:
+        """`begin_step` is told the passes that fed the new step, and whether it opens an epoch."""
+        self._timeline = timeline
+        self._begin_step = begin_step
+        self._loose = timeline.current
+        self._starting = timeline.provisional("fetch batch")
+        self._passes: dict[int, Pass] = {}
+        self._open: list[Pass] = []
+        self._feeding: list[Pass] = []
+        self._actions: set[Hashable] = set()
+        self._repeats = 0
+        self._evaluating: int | None = None
+        self._evaluated: set[int] = set()
+        self._between = self._startup = timeline.root("start-up", "startup", "startup")
+        self._data = timeline.root("fetch batch", "data", "step")
+        self._forward = timeline.root("forward", "forward", "step")
+        self._rest_of_step = timeline.root("rest of the step", "other", "step")
+        self._rest_of_epoch = timeline.root("between epochs", "other", "epoch")
+        self._validation = timeline.root("evaluation", "validation", "evaluation")
+
+    @property
+    def in_charge(self) -> bool:
+        """Whether the thread is in the script's own loop, rather than inside some timed call."""
+        current = self._timeline.current
+        return current.parent is None and not current.name
+
+    @property
+    def fed_by_loader(self) -> bool:
+        return self._repeats <= _MOST_REPEATS_PER_BATCH and any(one.iterator() is not None for one in self._feeding)
+
+    def begin_iteration(self) -> None:
+        self._place_loose(self._starting)
+        if self._between is self._rest_of_step:
+            self._between = self._rest_of_epoch
+
+    def end_iteration(self, iterator: object | None) -> None:
+        self._timeline.switch(self._loose)
+        if iterator is None:
+            self._starting.move_into(self._between)
+        else:
+            one = self._passes[id(iterator)] = Pass(self._timeline, iterator)
+            one.fetching, self._starting = self._starting, one.fetching
+            self._keep_open(one)
+
+    def begin_fetch(self, iterator: object, with_grad: bool) -> Pass:
+        one = self._passes.get(id(iterator))
+        if one is None or one.iterator() is not iterator:
+            one = self._passes[id(iterator)] = Pass(self._timeline, iterator)
+        self._place_loose(one.fetching)
+        one.with_grad = with_grad
+        self._keep_open(one)
+        return one
+
+    def end_fetch(self, one: Pass, got_batch: bool) -> None:
+        if got_batch:
+            one.fetching.calls += 1
+            one.unused_batches += 1
+            self._timeline.switch(one.body)
+            return
+        self._timeline.switch(self._loose)
+        self._open.remove(one)
+        self._place_unused(one)
+        self._evaluating = None
+        if one.trained:
+            self._between = self._rest_of_epoch
+            self._feeding = []
+
+    def _keep_open(self, one: Pass) -> None:
+        if one in self._open:
+            self._open.remove(one)
+        self._open.append(one)
+        if len(self._open) > _MOST_OPEN_PASSES:
+            self._place_unused(self._open.pop(0))
+        if len(self._passes) > 4 * _MOST_OPEN_PASSES:
+            self._passes = {key: known for key, known in self._passes.items() if known.iterator() is not None}
+
+    def begin_training(self, span: Span, action: Callable[[], Hashable], after_forward: bool) -> None:
+        """A backward pass or an optimizer step begins. `action` gives what tells it from the step's other ones."""
+        self._timeline.switch(span)
+        span.calls += 1
+        self._evaluating = None
+        feeding = self._take_feeding_passes() if self._open else []
+        if feeding:
+            self._feeding, self._repeats = feeding, 0
+            self._actions.clear()
+            self._loose.move_into(self._between)
+            self._begin(feeding, not feeding[-1].trained and feeding[-1].iterator() is not None)
+            for one in feeding:
+                one.trained, one.unused_batches = True, 0
+                one.fetching.move_into(self._data)
+                one.body.move_into(self._forward)
+            # Finding the call site is slow, and is needed only if the loader stops setting the pace.
+            if after_forward and self.fed_by_loader:
+                self._actions.add(None)
+                return
+        elif self._between is self._startup:
+            self._loose.move_into(self._startup)
+            self._actions.clear()
+            self._begin([], False)
+        elif self._is_repeat(action(), after_forward):
+            self._actions.clear()
+            self._begin([], False)
+        if not self.fed_by_loader or not after_forward:
+            self._actions.add(action())
+        self._loose.move_into(self._forward if after_forward else self._rest_of_step)
+
+    def _is_repeat(self, action: Hashable, after_forward: bool) -> bool:
+        """With no fetch to mark it, a step begins where an action of the last one comes round again."""
+        if self.fed_by_loader:
+            self._repeats += action in self._actions and not after_forward
+            return False
+        # The first backward of a step that began with a fetch is listed as None.
+        return action in self._actions or (after_forward and None in self._actions)
+
+    def _begin(self, feeding: list[Pass], opens_epoch: bool) -> None:
+        self._between = self._rest_of_step
+        self._begin_step(feeding, opens_epoch)
+        self._forward.calls += 1
+
+    def end_training(self) -> None:
+        self._timeline.switch(self._loose)
+
+    def _take_feeding_passes(self) -> list[Pass]:
+        feeding = []
+        for one in self._open:
+            # No one sign is enough: zipped loaders are not all fetched last, and summed losses use several batches.
+            signs = (one is self._open[-1]) + one.with_grad + (one.unused_batches == 1)
+            if one.unused_batches and (one.trained or signs >= 2):
+                feeding.append(one)
+            else:
+                self._place_unused(one)
+        self._open = []
+        return feeding
+
+    def _place_unused(self, one: Pass) -> None:
+        """Place a pass whose latest batches, if it gave any, led to no training."""
+        evaluation = not one.with_grad or self._evaluating is not None or self._between is not self._startup
+        if one.trained or not one.unused_batches:
+            scope = "startup" if self._between is self._startup else "epoch"
+            fetching, body = self._timeline.root("end of loader", "data", scope), self._rest_of_step
+        else:
+            body = self._validation if evaluation else self._startup
+            fetching = body.child("fetch batch")
+            body.calls += evaluation
+        one.fetching.move_into(fetching)
+        one.body.move_into(body)
+        one.unused_batches = 0
+
+    def _place_loose(self, following: Span) -> None:
+        self._timeline.switch(following)
+        self._loose.move_into(self._between if self._evaluating is None else self._validation)
+
+    def set_mode(self, module: int, training: bool) -> None:
+        """Time from `eval()` to the same module's `train()`, with no training in between, is evaluation."""
+        if not training and self._evaluating is None and self._timeline.current is self._loose:
+            # Before the first step, a frozen part put in eval mode says nothing about what follows.
+            if self._between is not self._startup:
+                self._place_loose(self._loose)
+                self._evaluating = module
+        elif training and self._evaluating == module:
+            if self._timeline.current is self._loose or not any(one.trained for one in self._open):
+                self._validation.calls += not self._open
+                self.settle()
+            self._evaluating = None
+            if len(self._evaluated) < _MOST_OPEN_PASSES:
+                self._evaluated.add(module)
+
+    def settle(self) -> None:
+        """Place everything that is still provisional, taking it that no backward pass follows."""
+        self._place_loose(self._loose)
+        while self._open:
+            self._place_unused(self._open.pop())
+
+    def suspend(self, span: Span) -> None:
+        """Hand over to a framework that announces its own phases."""
+        if self._between is not self._rest_of_step:
+            self._between = self._startup
+        self._evaluating = None
+        self.settle()
+        self._timeline.switch(span)
+
+    def finish(self, end_training: Callable[[], None], anything_ran: bool) -> None:
+        """Place what is left. The time since the last event is shutdown, or a last round of evaluation."""
+        last = self._timeline.current
+        self._timeline.switch(self._loose)
+        while last.parent is not None:
+            last = last.parent
+        self._starting.move_into(self._between)
+        while self._open:
+            one = self._open.pop()
+            # A body that ran to the end of the process has the rest of the script in it.
+            if one.body is last and (one.trained or one.unused_batches == 1):
+                one.body.move_into(self._loose)
+            self._place_unused(one)
+        if self._evaluating in self._evaluated:
+            self._validation.calls += 1
+            self._loose.move_into(self._validation)
+        end_training()
+        ran = anything_ran or self._validation.calls or self._validation.seconds[self._validation.id]
+        self._loose.move_into(self._timeline.root("shutdown", "shutdown", "shutdown") if ran else self._startup)

@@ -1,0 +1,180 @@
+"""The state of one process's recording, and the thread that samples and writes it."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any, Callable
+
+from . import records
+from .code import CodeIndex
+from .plain_loop import Pass, PlainLoop
+from .sampler import Sampler, can_sample
+from .stacks import StackTable
+from .timeline import Timeline
+from .windows import Windows
+from .writer import Writer
+
+_FLUSH_S = 1.0
+_SETTINGS_EVERY_S = 5.0
+_MOST_STOPWATCHES = 1000
+_LAUNCHER_WAIT_S = 15.0
+
+
+class Recorder:
+    def __init__(self, folder: str, started: float, step_limit: int) -> None:
+        self.folder = folder
+        self.step_limit = step_limit
+        self.timeline = Timeline(time.perf_counter, started)
+        self.writer = Writer(folder)
+        wall_start = time.time() - (self.timeline.clock() - self.timeline.started)
+        self.writer.add("header", format=records.FORMAT, pid=os.getpid(), started=wall_start)
+        self.code = CodeIndex(self.writer)
+        self.windows = Windows(self.timeline, self.writer)
+        self.plain = PlainLoop(self.timeline, self._begin_plain_step)
+        self.batch_due = self.settings_due = True
+        self.world_size = 1
+        self.ran_a_stage = False
+        self.before_cut: list[Callable[[], None]] = []
+        self._settings_read_at = started
+        self._facts: dict[tuple[str, str], Any] = {}
+        self._stopwatches: dict[str, list[float]] = {}
+        self._sampler = Sampler(self.timeline, StackTable(self.writer, self.code)) if can_sample() else None
+        self._running = False
+        self._stopped = threading.Lock()
+        self.thread = self._native_thread = 0
+
+    def start(self) -> None:
+        if self._sampler is None:
+            self.warn("This Python runs without the GIL, so stacks were not sampled and no line can be named.")
+        self.follow_this_thread()
+        self._running = True
+        self._stopped.acquire()
+        # A raw thread, which `threading.enumerate()` does not list and interpreter exit does not wait for.
+        _thread.start_new_thread(self._background, ())
+
+    def follow_this_thread(self) -> None:
+        self.thread = threading.get_ident()
+        self._native_thread = getattr(threading, "get_native_id", int)()
+
+    def _background(self) -> None:
+        try:
+            if hasattr(signal, "pthread_sigmask"):
+                # A signal delivered to this thread would not interrupt the call that the script is blocked in.
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            flush_at = 0.0
+            while self._running:
+                if self.timeline.clock() >= flush_at:
+                    self.windows.tick()
+                    self.writer.flush()
+                    flush_at = self.timeline.clock() + _FLUSH_S
+                self._sample()
+        finally:
+            self._stopped.release()
+
+    def _sample(self) -> None:
+        if self._sampler is None:
+            time.sleep(0.05)
+            return
+        try:
+            self._sampler.wait_and_sample(self.thread, self._native_thread, self.windows.written > 0)
+        except Exception as error:
+            self._sampler.close()
+            self._sampler = None
+            self.fail("the stack sampler", error)
+
+    def begin_step(self) -> None:
+        windows = self.windows
+        self.batch_due = windows.begin_step()
+        steps = windows.steps
+        if not steps & (steps - 1) or self.timeline.since > self._settings_read_at + _SETTINGS_EVERY_S:
+            self.settings_due = True
+            self._settings_read_at = self.timeline.since
+
+    def _begin_plain_step(self, feeding: list[Pass], opens_epoch: bool) -> None:
+        self.stop_if_at_limit()
+        self.begin_step()
+        self.windows.steps += 1
+        self.windows.epochs += opens_epoch
+        for one in feeding:
+            if one.facts is not None:
+                one.facts(self)
+                one.facts = None
+
+    def note(self, kind: str, values: dict[str, Any]) -> None:
+        """Record those of the `settings`, `work` or `origins` that have changed."""
+        changed = {name: value for name, value in values.items() if self._facts.get((kind, name), self) != value}
+        if changed:
+            self._facts.update({(kind, name): value for name, value in changed.items()})
+            self.writer.add(kind, step=self.windows.steps, values=changed)
+
+    def add_to_stopwatch(self, name: str, seconds: float) -> None:
+        """Time a span of the user's own. These may overlap anything, so they stay out of the phases."""
+        if name in self._stopwatches or len(self._stopwatches) < _MOST_STOPWATCHES:
+            totals = self._stopwatches.setdefault(name, [0, 0.0])
+            totals[0] += 1
+            totals[1] += seconds
+
+    def warn(self, text: str) -> None:
+        self.writer.add("warning", text=text)
+
+    def fail(self, part: str, error: Exception) -> None:
+        if os.environ.get(records.ENV_STRICT):
+            raise error
+        self.warn(f"torchwhy turned off {part}, so its time may be in the wrong phase: {error!r}")
+
+    def mark(self) -> int:
+        """Bring the file up to date in mid-run, and give the number of windows in it."""
+        if self.thread == threading.get_ident():
+            if self.plain.in_charge:
+                self.plain.settle()
+            self.timeline.switch(self.timeline.current)
+            self._cut()
+        self.writer.flush()
+        return self.windows.written
+
+    def _cut(self) -> None:
+        for callback in self.before_cut:
+            callback()
+        self.windows.cut()
+        if self._stopwatches:
+            self.writer.add("stopwatches", window=self.windows.written - 1, values=self._stopwatches)
+            self._stopwatches = {}
+
+    def finish(self, reason: str = "exit") -> None:
+        if not self._running:
+            return
+        self.abandon()
+        self.plain.finish(self.windows.end_training, self.ran_a_stage or self.windows.steps > 0)
+        self._cut()
+        self.writer.add("end", reason=reason, ended=time.time())
+        self.writer.flush()
+        self._stopped.acquire(timeout=1.0)
+
+    def abandon(self) -> None:
+        """Stop without writing, as in a forked child, where the file is the parent's."""
+        self._running = False
+        self.thread = 0
+        if self._sampler is not None:
+            self._sampler.close()
+
+    def stop_if_at_limit(self) -> None:
+        if not self.step_limit or self.windows.steps < self.step_limit:
+            return
+        # No exception: it would run the script's `finally` blocks and exit handlers, which may save the model.
+        try:
+            self.finish("step-limit")
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):
+                    stream.flush()
+            with open(os.path.join(self.folder, records.STOP_FILES.replace("*", str(os.getpid()))), "w") as file:
+                file.write(str(self.world_size))
+            # The launcher now ends the whole process tree, so that no parent goes on with the script either.
+            time.sleep(_LAUNCHER_WAIT_S)
+        finally:
+            os._exit(0)

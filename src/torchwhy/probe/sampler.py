@@ -1,0 +1,101 @@
+"""Sample the training thread's stack, to share out the time that the timers measure inside each span."""
+
+from __future__ import annotations
+
+import random
+import sys
+import time
+from types import CodeType
+
+from . import records
+from .stacks import StackTable, read_stack
+from .timeline import Timeline
+
+if sys.platform == "linux":
+    from resource import RUSAGE_THREAD, getrusage
+
+# At the default of 5 ms, a burst of Python between two torch calls ends before the sampler gets the GIL.
+_SHORT_SWITCH_S = 1e-5
+_FASTEST_S = 0.005
+_SLOWEST_S = 0.05
+_SAMPLES_TO_SLOW_DOWN = 400
+# Another thread counts as busy once it has moved between this share of recent samples.
+_BUSY_SHARE = 0.25
+
+
+def can_sample() -> bool:
+    """Without a GIL, nothing keeps a thread's frames still while they are read."""
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+
+
+class Sampler:
+    def __init__(self, timeline: Timeline, stacks: StackTable) -> None:
+        self._timeline = timeline
+        self._stacks = stacks
+        self._random = random.Random()
+        self._last = timeline.clock()
+        self._taken_in_training = 0
+        self._switching = _SwitchInterval()
+        self._others: dict[int, tuple[CodeType, int]] = {}
+        self._others_busy = 0.0
+
+    def wait_and_sample(self, thread: int, native_thread: int, training: bool) -> None:
+        """The rate starts high, for short runs, and falls as samples pile up, for long ones."""
+        self._taken_in_training += training
+        pause = _FASTEST_S * (1 + self._taken_in_training / _SAMPLES_TO_SLOW_DOWN) if training else _SLOWEST_S / 2
+        waits = _waits()
+        time.sleep(min(pause, _SLOWEST_S) * self._random.uniform(0.5, 1.5))
+        span = self._timeline.current
+        stack, positions = read_stack(thread)
+        # One wait is the sleep. Any more were for the GIL, so the training thread was holding it.
+        state = records.PYTHON if _waits() - waits > 1 else _scheduler_state(native_thread)
+        now = self._timeline.clock()
+        if stack:
+            span.add_sample((self._stacks.number(stack), state), now - self._last)
+        self._last = now
+        positions.pop(thread, None)
+        self._adapt_to(positions)
+
+    def _adapt_to(self, others: dict[int, tuple[CodeType, int]]) -> None:
+        """A short switch interval would change how busy Python threads are scheduled, so it yields to them."""
+        moved = any(self._others.get(thread, position) != position for thread, position in others.items())
+        self._others = others
+        self._others_busy += (moved - self._others_busy) / 8
+        self._switching.shorten(self._others_busy < _BUSY_SHARE)
+
+    def close(self) -> None:
+        self._switching.release()
+
+
+class _SwitchInterval:
+    def __init__(self) -> None:
+        self._original = self._ours = sys.getswitchinterval()
+        self._short = False
+        self._released = False
+
+    def shorten(self, short: bool) -> None:
+        # A script that sets its own interval keeps it.
+        if short != self._short and not self._released and sys.getswitchinterval() == self._ours:
+            self._short = short
+            # The interpreter truncates to microseconds, so the original needs a nudge to come back exactly.
+            sys.setswitchinterval(_SHORT_SWITCH_S if short else self._original + 1e-7)
+            self._ours = sys.getswitchinterval()
+
+    def release(self) -> None:
+        self.shorten(False)
+        self._released = True
+
+
+def _waits() -> int:
+    return getrusage(RUSAGE_THREAD).ru_nvcsw if sys.platform == "linux" else 0
+
+
+def _scheduler_state(native_thread: int) -> str:
+    if not _waits():  # Not Linux, or a sandbox that keeps no counts: a held GIL would pass for native code.
+        return records.UNKNOWN
+    try:
+        with open(f"/proc/self/task/{native_thread}/stat", "rb", buffering=0) as file:
+            running = file.read(128).rpartition(b")")[2].startswith(b" R")
+    except OSError:
+        return records.UNKNOWN
+    return records.NATIVE if running else records.BLOCKED

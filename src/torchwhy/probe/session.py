@@ -1,0 +1,114 @@
+"""Start and end recording in this process: the recorder, and the hooks that feed it."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import time
+from typing import Any, Callable, ClassVar
+
+from .hooks import dynamo, libraries
+from .hooks.imports import ImportWatcher
+from .hooks.lightning import PACKAGES, LightningHooks
+from .hooks.patching import Patcher
+from .hooks.pytorch import TorchHooks
+from .recorder import Recorder
+
+
+class Session:
+    active: ClassVar[Session | None] = None
+
+    def __init__(self, folder: str, started: float, step_limit: int = 0) -> None:
+        self.recorder = Recorder(folder, started, step_limit)
+        self.lightning: dict[str, LightningHooks] = {}
+        self._dormant = False
+        self._patcher = Patcher(self._fail)
+        self._watcher = ImportWatcher()
+
+    def start_for_process(self) -> None:
+        """Record until the process ends."""
+        # A spawned child is most often a loader's worker. It is recorded only if it turns out to train.
+        self.start(dormant=_is_spawned())
+
+    def start(self, dormant: bool = False) -> None:
+        Session.active = self
+        self._dormant = dormant
+        if not dormant:
+            self.recorder.start()
+        atexit.register(self.finish)
+        self._when_imported("torch", self._hook_torch)
+
+    def _when_imported(self, name: str, install: Callable[[Any], None]) -> None:
+        self._watcher.when_imported(name, self._patcher.guard(f"its hooks for {name}", install))
+
+    def _hook_torch(self, torch: Any) -> None:
+        self.torch = TorchHooks(self, self._patcher, torch)
+        self._when_imported("torch._dynamo", lambda module: dynamo.install(self, self._patcher, module))
+        for name in libraries.MODULES:
+            self._when_imported(name, lambda module: libraries.install(self, self._patcher, module))
+        for name in PACKAGES:
+            self._when_imported(name, self._hook_lightning)
+
+    def _hook_lightning(self, package: Any) -> None:
+        self.lightning[package.__name__] = LightningHooks(self, self._patcher, package)
+
+    def claim(self) -> bool:
+        """Training is happening on this thread. Follow it, unless another one that trains is being followed."""
+        recorder = self.recorder
+        if recorder.thread == threading.get_ident():
+            return True
+        if self._dormant:
+            self._wake()
+            return True
+        if not recorder.thread or not recorder.plain.in_charge:
+            return False
+        trained = recorder.windows.steps or recorder.ran_a_stage
+        if trained and any(thread.ident == recorder.thread for thread in threading.enumerate()):
+            return False
+        recorder.follow_this_thread()
+        return True
+
+    def _wake(self) -> None:
+        self._dormant = False
+        self.recorder = Recorder(self.recorder.folder, time.perf_counter(), self.recorder.step_limit)
+        self.recorder.start()
+        self.torch.forget()
+        # The children of multiprocessing skip atexit.
+        util = sys.modules.get("multiprocessing.util")
+        if util is not None:
+            util.Finalize(None, self.finish, exitpriority=0)
+
+    def _forked(self) -> None:
+        self.recorder.abandon()
+        self._dormant = True
+
+    def _fail(self, part: str, error: Exception) -> None:
+        self.recorder.fail(part, error)
+
+    def finish(self) -> None:
+        if Session.active is not self:
+            return
+        Session.active = None
+        self._dormant = False
+        atexit.unregister(self.finish)
+        self._watcher.close()
+        self._patcher.undo()
+        self._patcher.guard("the end of the recording", self.recorder.finish)()
+
+
+def _is_spawned() -> bool:
+    process = sys.modules.get("multiprocessing.process")
+    return process is not None and (
+        process.parent_process() is not None or getattr(process.current_process(), "_inheriting", False)
+    )
+
+
+def _after_fork() -> None:
+    if Session.active is not None:
+        Session.active._forked()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,142 @@
+"""Exclusive time by span. Exactly one span is current at any moment, so the spans add up to the wall time."""
+
+from __future__ import annotations
+
+from typing import Callable, Dict, List, Tuple
+
+# Seconds and count for each stack and thread state.
+Samples = Dict[Tuple[int, str], List[float]]
+
+_TRAINING_PHASES = frozenset({"data", "transfer", "forward", "backward", "optimizer"})
+# A callback, a logger, a checkpoint or an evaluation pass keeps the time of any model or loader that it runs.
+_KEEPS_ITS_OWN = frozenset({"validation", "test", "predict", "callbacks", "logging", "checkpoint", "compile"})
+_MOST_SPANS = 4096
+
+
+class Span:
+    """A named activity, reached by one path from a root. It is its own context manager, so timing allocates nothing.
+
+    The phase says what kind of work it is, and the scope how often that recurs: `startup`, `step`, `epoch`,
+    `evaluation` or `shutdown`.
+    """
+
+    __slots__ = (
+        "asked",
+        "calls",
+        "children",
+        "id",
+        "name",
+        "parent",
+        "phase",
+        "samples",
+        "scope",
+        "seconds",
+        "timeline",
+    )
+
+    def __init__(self, timeline: Timeline, name: str, phase: str, scope: str, parent: Span | None, kept: bool) -> None:
+        self.timeline = timeline
+        self.name = name
+        self.phase = phase
+        self.scope = scope
+        self.parent = parent
+        self.asked: tuple[str | None, str | None] = (phase, scope)
+        self.children: dict[str, Span] = {}
+        self.samples: Samples = {}
+        self.calls = 0
+        # Kept spans share one list, so that a snapshot of them all is one copy.
+        self.seconds = timeline.seconds if kept else []
+        self.id = len(self.seconds)
+        self.seconds.append(0.0)
+        if kept:
+            timeline.spans.append(self)
+            timeline.in_step.append(scope == "step")
+
+    def child(self, name: str, phase: str | None = None, scope: str | None = None) -> Span:
+        """The span for `name` inside this one. A phase or scope of None is inherited."""
+        span = self.children.get(name)
+        if span is not None:
+            return span
+        if len(self.timeline.spans) >= _MOST_SPANS and not name.startswith("(more "):
+            return self.child(f"(more {phase or self.phase})", phase, scope)
+        own_phase, own_scope = phase or self.phase, scope or self.scope
+        if self.phase == "checkpoint" or (self.phase in _KEEPS_ITS_OWN and own_phase in _TRAINING_PHASES):
+            own_phase, own_scope = self.phase, self.scope
+        elif own_phase == "checkpoint" and self.scope == "evaluation":
+            own_scope = self._scope_around_evaluation()
+        kept = self.seconds is self.timeline.seconds
+        span = self.children[name] = Span(self.timeline, name, own_phase, own_scope, self, kept)
+        span.asked = (phase, scope)
+        return span
+
+    def _scope_around_evaluation(self) -> str:
+        span = self
+        while span.scope == "evaluation" and span.parent is not None:
+            span = span.parent
+        return "epoch" if span.scope == "evaluation" else span.scope
+
+    def __enter__(self) -> str:
+        # Timeline.switch, written out: this runs dozens of times in a Lightning step.
+        timeline = self.timeline
+        now = timeline.clock()
+        last = timeline.current
+        last.seconds[last.id] += now - timeline.since
+        timeline.since = now
+        timeline.current = self
+        self.calls += 1
+        return self.name
+
+    def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
+        timeline = self.timeline
+        now = timeline.clock()
+        last = timeline.current
+        last.seconds[last.id] += now - timeline.since
+        timeline.since = now
+        timeline.current = self.parent or self
+
+    def move_into(self, target: Span) -> None:
+        """Hand what a provisional span has gathered to the span that it turned out to be."""
+        target.seconds[target.id] += self.seconds[0]
+        target.calls += self.calls
+        self.seconds[0] = 0.0
+        self.calls = 0
+        if self.samples:
+            samples, self.samples = self.samples, {}
+            for key, (seconds, count) in list(samples.items()):
+                target.add_sample(key, seconds, count)
+        for name, child in self.children.items():
+            if child.calls:
+                child.move_into(target.children.get(name) or target.child(name, *child.asked))
+
+    def add_sample(self, key: tuple[int, str], seconds: float, count: float = 1) -> None:
+        totals = self.samples.setdefault(key, [0.0, 0])
+        totals[0] += seconds
+        totals[1] += count
+
+
+class Timeline:
+    def __init__(self, clock: Callable[[], float], started: float) -> None:
+        self.clock = clock
+        self.started = self.since = started
+        self.spans: list[Span] = []
+        self.seconds: list[float] = []
+        self.in_step: list[bool] = []
+        self._roots: dict[tuple[str, str, str], Span] = {}
+        self.current = self.provisional()
+
+    def root(self, name: str, phase: str, scope: str) -> Span:
+        key = (name, phase, scope)
+        if key not in self._roots:
+            self._roots[key] = Span(self, name, phase, scope, None, kept=True)
+        return self._roots[key]
+
+    def provisional(self, name: str = "") -> Span:
+        """A root for time whose meaning only a later event will tell. It is in no total until it is moved."""
+        return Span(self, name, "other", "step", None, kept=False)
+
+    def switch(self, span: Span) -> None:
+        now = self.clock()
+        last = self.current
+        last.seconds[last.id] += now - self.since
+        self.since = now
+        self.current = span

@@ -1,0 +1,108 @@
+"""Cut the timeline into windows of whole steps, which lengthen with the run while the totals stay exact."""
+
+from __future__ import annotations
+
+import heapq
+from itertools import compress
+from typing import Iterable
+
+from .timeline import Span, Timeline
+from .writer import Writer
+
+_WHOLE_STEPS = 32
+_WINDOW_SHARE_OF_RUN = 0.02
+_SHORTEST_WINDOW_S = 0.05
+_SLOWEST_KEPT = 10
+
+
+class Windows:
+    def __init__(self, timeline: Timeline, writer: Writer) -> None:
+        self.steps = 0
+        self.epochs = 0
+        self.written = 0
+        self._timeline = timeline
+        self._writer = writer
+        self._spans_written = 0
+        self._seconds_at_cut: list[float] = []
+        self._steps_at_cut = self._epochs_at_cut = 0
+        self._cut_due = self._training_started = 0.0
+        self._seconds_at_step: list[float] = []
+        self._step_time_so_far = 0.0
+        self._slowest: list[tuple[float, int, dict[str, float]]] = []
+        self._slowest_changed = False
+
+    def begin_step(self) -> bool:
+        """Close the step before, and say whether a new window starts here."""
+        self._weigh_step()
+        now = self._timeline.since
+        if now < self._cut_due:
+            return False
+        self.cut()
+        self._training_started = self._training_started or now
+        if self.steps >= _WHOLE_STEPS:
+            self._cut_due = now + max(_SHORTEST_WINDOW_S, _WINDOW_SHARE_OF_RUN * (now - self._training_started))
+        return True
+
+    def end_training(self) -> None:
+        self._weigh_step()
+        self.cut()
+
+    def _weigh_step(self) -> None:
+        timeline = self._timeline
+        so_far = sum(compress(timeline.seconds, timeline.in_step))
+        seconds = so_far - self._step_time_so_far
+        if self.steps and seconds > (self._slowest[0][0] if len(self._slowest) == _SLOWEST_KEPT else 0):
+            spent = compress(self._since(self._seconds_at_step), timeline.in_step)
+            keep = heapq.heapreplace if len(self._slowest) == _SLOWEST_KEPT else heapq.heappush
+            keep(self._slowest, (seconds, self.steps, _by_phase(spent)))
+            self._slowest_changed = True
+        self._step_time_so_far = so_far
+        self._seconds_at_step = timeline.seconds[:]
+
+    def _since(self, snapshot: list[float]) -> list[tuple[Span, float]]:
+        seconds = self._timeline.seconds[:]
+        before = snapshot + [0.0] * (len(seconds) - len(snapshot))
+        return [(span, now - then) for span, now, then in zip(self._timeline.spans, seconds, before)]
+
+    def cut(self) -> None:
+        timeline, writer = self._timeline, self._writer
+        for span in timeline.spans[self._spans_written :]:
+            parent = span.parent.id if span.parent else None
+            writer.add("span", id=span.id, parent=parent, name=span.name, phase=span.phase, scope=span.scope)
+        self._spans_written = len(timeline.spans)
+        spans, samples = [], []
+        for span, seconds in self._since(self._seconds_at_cut):
+            if seconds or span.calls:
+                spans.append((span.id, span.calls, round(seconds, 9)))
+                span.calls = 0
+            if span.samples:
+                taken, span.samples = span.samples, {}
+                samples += [(span.id, *key, round(weight, 6), count) for key, (weight, count) in list(taken.items())]
+        steps, epochs = self.steps - self._steps_at_cut, self.epochs - self._epochs_at_cut
+        writer.add("window", steps=steps, epochs=epochs, spans=spans, samples=samples)
+        if self._slowest_changed:
+            writer.add("slowest", steps=[{"step": step, "phases": phases} for _, step, phases in self._slowest])
+        self.written += 1
+        self._slowest_changed = False
+        self._cut_due = 0.0
+        self._seconds_at_cut = timeline.seconds[:]
+        self._steps_at_cut, self._epochs_at_cut = self.steps, self.epochs
+
+    def tick(self) -> None:
+        """Say what has happened since the last cut, in case the process is killed before the next.
+
+        This runs on the background thread, so it only reads.
+        """
+        timeline, written = self._timeline, self.written
+        current, open_s = timeline.current, timeline.clock() - timeline.since
+        phases = _by_phase([*self._since(self._seconds_at_cut), (current, open_s)])
+        elapsed, steps = timeline.clock() - timeline.started, self.steps - self._steps_at_cut
+        self._writer.add("tick", after=written, elapsed=round(elapsed, 6), steps=steps, phases=phases)
+
+
+def _by_phase(spent: Iterable[tuple[Span, float]]) -> dict[str, float]:
+    phases: dict[str, float] = {}
+    for span, seconds in spent:
+        if seconds > 0:
+            phases[span.phase] = phases.get(span.phase, 0.0) + seconds
+    return {phase: round(seconds, 6) for phase, seconds in phases.items()}
