@@ -1,0 +1,91 @@
+"""Questions about the user's source, as kept in the recording. It is parsed, never run."""
+
+import ast
+import warnings
+from collections.abc import Iterator, Mapping
+
+from ..model import Frame, Location
+
+Loop = ast.For | ast.While | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+class Code:
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self._files = files
+        self._lines: dict[str, list[str]] = {}
+        self._nodes: dict[str, list[ast.AST]] = {}
+        self._around: dict[tuple[str, int], list[ast.AST]] = {}
+
+    def text(self, file: str, line: int) -> str:
+        if file not in self._lines:
+            self._lines[file] = self._files.get(file, "").split("\n")
+        lines = self._lines[file]
+        return lines[line - 1].strip() if 0 < line <= len(lines) else ""
+
+    def locate(self, at: Frame | Location | None, line: int | None = None) -> Location | None:
+        if at is None:
+            return None
+        return Location(at.file, line or at.line, at.function, self.text(at.file, line or at.line))
+
+    def nodes(self, file: str) -> list[ast.AST]:
+        """Every node of the file, parents before their children."""
+        if file not in self._nodes:
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    self._nodes[file] = list(ast.walk(ast.parse(self._files.get(file, ""))))
+            except (SyntaxError, ValueError, RecursionError, MemoryError):
+                self._nodes[file] = []
+        return self._nodes[file]
+
+    def _nodes_around(self, file: str, line: int) -> list[ast.AST]:
+        if (file, line) not in self._around:
+            self._around[file, line] = [
+                node
+                for node in self.nodes(file)
+                if isinstance(node, ast.stmt | ast.expr) and node.lineno <= line <= (node.end_lineno or 0)
+            ]
+        return self._around[file, line]
+
+    def loops_around(self, frame: Frame) -> list[Loop]:
+        """The loops of the frame's function that contain its line, outermost first."""
+        loops: list[Loop] = []
+        for node in self._nodes_around(frame.file, frame.line):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                loops.clear()
+            elif isinstance(node, Loop):
+                loops.append(node)
+        return loops
+
+    def values_given_to(self, file: str, name: str) -> Iterator[ast.expr]:
+        """What is assigned to a variable or attribute, anywhere in the file."""
+        for node in self.nodes(file):
+            if isinstance(node, ast.Assign) and any(ast.unparse(target) == name for target in node.targets):
+                yield node.value
+
+    def argument(self, call: Location | None, *names: str) -> Location | None:
+        """The line that passes the first of these keywords to the call, or else the call's own."""
+        if call is not None:
+            nodes = self._nodes_around(call.file, call.line)
+            for name in names:
+                for keyword in (word for node in nodes if isinstance(node, ast.Call) for word in node.keywords):
+                    if keyword.arg == name:
+                        return self.locate(call, keyword.lineno)
+        return self.locate(call)
+
+    def only_call_of(self, name: str) -> Location | None:
+        """Where `name` is called, if that is in exactly one place: a guess between two could be wrong."""
+        found = [
+            Location(file, node.lineno)
+            for file in self._files
+            for node in self.nodes(file)
+            if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == name
+        ]
+        return self.locate(found[0]) if len(found) == 1 else None
+
+
+def iterated(loop: Loop) -> list[ast.expr]:
+    """What a loop runs over."""
+    if isinstance(loop, ast.For):
+        return [loop.iter]
+    return [loop.test] if isinstance(loop, ast.While) else [generator.iter for generator in loop.generators]

@@ -1,0 +1,98 @@
+"""Share each span's timed seconds out over the stacks sampled in it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from ..model import Frame, Run, Span, Window
+from . import warmup
+
+Key = TypeVar("Key", bound=Hashable)
+
+# Frames that run the training loop. The user's line above them only says "train", and is to blame for nothing.
+_LOOP_DRIVERS = ("lightning/loops/", "lightning/pytorch/loops/", "trainer/trainer.py", "transformers/trainer.py")
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """A piece of the wall time. A run's slices do not overlap, and add up to it."""
+
+    span: Span
+    stack: tuple[Frame, ...]
+    """Outermost first; empty where the span was never sampled."""
+    state: str
+    seconds: float
+    hits: int
+    period: str
+    """`warm-up`, `steady`, or `outside` training."""
+
+    @cached_property
+    def own_depth(self) -> int | None:
+        for depth in range(len(self.stack) - 1, -1, -1):
+            frame = self.stack[depth]
+            if frame.user:
+                return depth
+            if any(driver in frame.module for driver in _LOOP_DRIVERS):
+                break
+        return None
+
+    @property
+    def own_frame(self) -> Frame | None:
+        """The user's line that is responsible for this time, if one is."""
+        return None if self.own_depth is None else self.stack[self.own_depth]
+
+    @property
+    def called_frames(self) -> tuple[Frame, ...]:
+        """The library frames below the user's line."""
+        return self.stack if self.own_depth is None else self.stack[self.own_depth + 1 :]
+
+
+def ledger(run: Run) -> list[Slice]:
+    warm_up, steady = warmup.split(run)
+    training = {id(window) for window in (*warm_up, *steady)}
+    outside = [window for window in run.windows if id(window) not in training]
+    return [*share_out(outside, "outside"), *share_out(warm_up, "warm-up"), *share_out(steady, "steady")]
+
+
+def share_out(windows: Sequence[Window], period: str) -> list[Slice]:
+    timed: dict[Span, float] = defaultdict(float)
+    sampled: dict[Span, dict[tuple[tuple[Frame, ...], str], tuple[float, int]]] = defaultdict(dict)
+    for window in windows:
+        for span, timing in window.spans.items():
+            timed[span] += timing.seconds
+        for sample in window.samples:
+            weight, hits = sampled[sample.span].get((sample.stack, sample.state), (0.0, 0))
+            sampled[sample.span][sample.stack, sample.state] = (weight + sample.seconds, hits + sample.hits)
+    slices = []
+    for span, seconds in timed.items():
+        total = sum(weight for weight, _ in sampled[span].values())
+        if not total:
+            slices.append(Slice(span, (), "unknown", seconds, 0, period))
+            continue
+        for (stack, state), (weight, hits) in sampled[span].items():
+            slices.append(Slice(span, stack, state, seconds * weight / total, hits, period))
+    return slices
+
+
+def seconds(slices: Iterable[Slice]) -> float:
+    return sum(piece.seconds for piece in slices)
+
+
+def grouped(slices: Iterable[Slice], key: Callable[[Slice], Key | None]) -> dict[Key, list[Slice]]:
+    """Groups in order of their time, longest first. Slices whose key is None are left out."""
+    groups: dict[Key, list[Slice]] = defaultdict(list)
+    for piece in slices:
+        if (name := key(piece)) is not None:
+            groups[name].append(piece)
+    return dict(sorted(groups.items(), key=lambda group: -seconds(group[1])))
+
+
+def hottest_line(slices: Iterable[Slice]) -> Frame | None:
+    return next(iter(grouped(slices, lambda piece: piece.own_frame)), None)
+
+
+def state_share(slices: Sequence[Slice], state: str) -> float:
+    total = seconds(slices)
+    return seconds(piece for piece in slices if piece.state == state) / total if total else 0.0

@@ -1,0 +1,74 @@
+"""The tables of a recorded run: actions, callbacks, functions and lines."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from ..model import Frame, Row, Run, Span
+from .code import Code
+from .ledger import Slice, grouped, seconds
+
+_MOST_SAMPLED_ROWS = 200
+
+
+def tables(run: Run, slices: Sequence[Slice], code: Code) -> tuple[Row, ...]:
+    training = [piece for piece in slices if piece.period != "outside"] or slices
+    return (*_actions(run), *_callbacks(run), *_functions(training), *_lines(training, code))
+
+
+def _actions(run: Run) -> Iterator[Row]:
+    calls: dict[Span, int] = defaultdict(int)
+    own: dict[Span, float] = defaultdict(float)
+    total: dict[Span, float] = defaultdict(float)
+    for window in run.windows:
+        for span, timing in window.spans.items():
+            calls[span] += timing.calls
+            own[span] += timing.seconds
+    for span, time in list(own.items()):
+        for outer in span.path():
+            total[outer] += time
+    children: dict[Span | None, list[Span]] = defaultdict(list)
+    for span in sorted(total, key=total.__getitem__):
+        children[span.parent].append(span)
+    waiting = [(span, 0) for span in children[None]]
+    while waiting:
+        span, depth = waiting.pop()
+        yield Row("action", span.name, calls[span] or None, total[span], own[span], span.phase, depth)
+        waiting += [(child, depth + 1) for child in children[span]]
+
+
+def _callbacks(run: Run) -> list[Row]:
+    calls: dict[str, int] = defaultdict(int)
+    total: dict[str, float] = defaultdict(float)
+    for window in run.windows:
+        for span, timing in window.spans.items():
+            if name := span.callback:
+                calls[name] += timing.calls if span.name.startswith("[Callback]") else 0
+                total[name] += timing.seconds
+    rows = [Row("callback", name, calls[name], time, None) for name, time in total.items()]
+    return sorted(rows, key=lambda row: -row.total_s)
+
+
+def function_name(frame: Frame) -> str:
+    return f"{frame.function} ({frame.module})"
+
+
+def _functions(slices: Sequence[Slice]) -> list[Row]:
+    own: dict[str, float] = defaultdict(float)
+    total: dict[str, float] = defaultdict(float)
+    users: set[str] = set()
+    for piece in slices:
+        for name in set(map(function_name, piece.stack)):
+            total[name] += piece.seconds
+        users.update(function_name(frame) for frame in piece.stack if frame.user)
+        if piece.stack:
+            own[function_name(piece.stack[-1])] += piece.seconds
+    ranked = sorted(total, key=lambda name: (-own[name], -total[name]))
+    kept = [name for rank, name in enumerate(ranked) if rank < _MOST_SAMPLED_ROWS or name in users]
+    return [Row("function", name, None, total[name], own[name]) for name in kept]
+
+
+def _lines(slices: Sequence[Slice], code: Code) -> Iterator[Row]:
+    for frame, pieces in list(grouped(slices, lambda piece: piece.own_frame).items())[:_MOST_SAMPLED_ROWS]:
+        phase = next(iter(grouped(pieces, lambda piece: piece.span.phase)))
+        own = seconds(piece for piece in pieces if not piece.called_frames)
+        yield Row("line", f"{frame.module}:{frame.line}", None, seconds(pieces), own, phase, 0, code.locate(frame))

@@ -1,0 +1,52 @@
+"""Tell the first, slower steps from the steady state."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from ..model import Run, Steady, Window
+from ..model.run import by_phase
+
+# The first step allocates and loads lazily, and the probe looks at the model's inputs during the second.
+_ALWAYS_WARM_UP = 2
+_SLOWER = 1.5
+_SETTLED_WINDOWS = 3
+
+
+def split(run: Run) -> tuple[list[Window], list[Window]]:
+    """The training windows, as warm-up and steady."""
+    training = [window for window in run.windows if window.steps and not window.unfinished]
+    count = _warm_up_windows(training)
+    return training[:count], training[count:]
+
+
+def _warm_up_windows(training: Sequence[Window]) -> int:
+    most = len(training) // 2
+    if not most:
+        return 0
+    times = [window.seconds("step") / window.steps for window in training]
+    usual = median(times[most:])
+    count = min(_ALWAYS_WARM_UP, most)
+    # Only a run of slow steps at the very start. One that comes after a calm stretch is a cost that recurs.
+    for index in range(count, most):
+        compiling = "compile" in training[index].phases()
+        if index >= count + (_SETTLED_WINDOWS if compiling else 1):
+            break
+        if times[index] > _SLOWER * usual:
+            count = index + 1
+    return count
+
+
+def steady_state(run: Run) -> Steady | None:
+    warm_up, steady = split(run)
+    if not steady:
+        return None
+    steps = sum(window.steps for window in steady)
+    phases = by_phase(item for window in steady for item in window.phases().items())
+    return Steady(
+        warmup_steps=sum(window.steps for window in warm_up),
+        warmup_s=sum(window.seconds() for window in warm_up),
+        steps=steps,
+        seconds=sum(phases.values()),
+        phases=phases,
+        step_s=sum(window.seconds("step") for window in steady) / steps,
+    )

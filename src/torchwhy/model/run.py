@@ -1,0 +1,155 @@
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .finding import Finding, Location
+
+PHASES = (
+    "startup", "data", "transfer", "forward", "backward", "optimizer", "validation", "test", "predict", "logging",
+    "checkpoint", "callbacks", "compile", "other", "shutdown",
+)  # fmt: skip
+
+# The dtype and shape of each tensor in a batch.
+Tensors = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+class Frame(NamedTuple):
+    file: str
+    module: str
+    """The file's path below `sys.path`, which is the same on every machine."""
+    function: str
+    line: int
+    user: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """A timed activity, reached by one path from a root."""
+
+    name: str
+    phase: str
+    scope: str
+    """How often it recurs: `startup`, `step`, `epoch`, `evaluation` or `shutdown`."""
+    parent: "Span | None" = None
+
+    def path(self) -> Iterator["Span"]:
+        """This span, and then those around it."""
+        span: Span | None = self
+        while span is not None:
+            yield span
+            span = span.parent
+
+    @property
+    def callback(self) -> str | None:
+        """The class of the Lightning callback in whose hook this time was spent."""
+        name = next((span.name for span in self.path() if span.name.startswith("[Callback]")), None)
+        return name and name.removeprefix("[Callback]").rpartition(".")[0].partition("{")[0].rpartition(".")[2]
+
+
+class Timing(NamedTuple):
+    calls: int
+    seconds: float
+    """Exclusive of the spans inside."""
+
+
+class Sample(NamedTuple):
+    span: Span
+    stack: tuple[Frame, ...]
+    """Outermost first."""
+    state: str
+    """`python` (holding the GIL), `native` (computing without it), `blocked` or `unknown`."""
+    seconds: float
+    hits: int
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of the run: some whole steps, or the time before, between or after training."""
+
+    steps: int
+    epochs: int
+    spans: Mapping[Span, Timing]
+    samples: tuple[Sample, ...] = ()
+    unfinished: bool = False
+    """The process died before closing it, so only its phases are known."""
+
+    def seconds(self, scope: str | None = None) -> float:
+        return sum(timing.seconds for span, timing in self.spans.items() if scope in (None, span.scope))
+
+    def phases(self, scope: str | None = None) -> dict[str, float]:
+        return by_phase((span.phase, time.seconds) for span, time in self.spans.items() if scope in (None, span.scope))
+
+
+def by_phase(times: Iterable[tuple[str, float]]) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for phase, seconds in times:
+        totals[phase] = totals.get(phase, 0.0) + seconds
+    return {phase: totals[phase] for phase in PHASES if phase in totals}
+
+
+@dataclass(frozen=True)
+class SlowStep:
+    step: int
+    phases: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Row:
+    kind: str
+    """`action`, `callback`, `span` (the user's own), `function` or `line`."""
+    name: str
+    calls: int | None
+    total_s: float
+    self_s: float | None
+    phase: str | None = None
+    depth: int = 0
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Steady:
+    """Training after warm-up."""
+
+    warmup_steps: int
+    warmup_s: float
+    steps: int
+    seconds: float
+    """With the validation and the work between epochs that came between these steps."""
+    phases: Mapping[str, float]
+    """A split of `seconds`."""
+    step_s: float
+    """The mean step alone."""
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    wall_s: float | None
+    steps: int | None
+    phases: Mapping[str, float]
+    """Exclusive seconds. A phase that the source could not see is absent."""
+    rows: tuple[Row, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    work: Mapping[str, Any] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    warnings: tuple[str, ...] = ()
+    steady: Steady | None = None
+    source: str = ""
+    """The path that it was read from."""
+    command: tuple[str, ...] = ()
+    exit_status: int | None = None
+    complete: bool = True
+    diagnosed: bool = False
+    """Whether there was enough evidence for the rules to run, so that no findings means healthy."""
+    windows: tuple[Window, ...] = field(default=(), repr=False)
+    slowest_steps: tuple[SlowStep, ...] = field(default=(), repr=False)
+    batches: tuple[Tensors, ...] = field(default=(), repr=False)
+    """A sample of the training batches."""
+    origins: Mapping[str, Location] = field(default_factory=dict, repr=False)
+    """The lines that made the `trainer` and the `loader`, called `fit`, and turned on `anomaly_detection`."""
+    code: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The text of the user's files, by path."""
+
+    @property
+    def on_accelerator(self) -> bool:
+        return str(self.work.get("device", "cpu")) != "cpu"

@@ -1,0 +1,27 @@
+"""Figures as people read them."""
+
+
+def duration(seconds: float) -> str:
+    size = abs(seconds)
+    if size >= 7200:
+        return f"{seconds / 3600:.1f} h"
+    if size >= 600:
+        return f"{seconds / 60:.0f} min"
+    value, unit = (seconds, "s") if size >= 0.9995 else (seconds * 1000, "ms")
+    return f"{value:.{0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2}f} {unit}"
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def size(count: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.0f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    return f"{count:,.0f} {noun if round(count) == 1 else plural or noun + 's'}"

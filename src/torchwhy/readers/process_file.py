@@ -1,0 +1,175 @@
+"""Read the JSON Lines file that one process wrote."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import TorchwhyError
+from ..model import PHASES, Frame, Sample, SlowStep, Span, Tensors, Timing, Window
+from ..probe import records
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Process:
+    pid: int = 0
+    started: float = 0.0
+    ended: float | None = None
+    end_reason: str | None = None
+    windows: list[Window] = field(default_factory=list)
+    facts: dict[str, dict[str, list[tuple[int, Any]]]] = field(default_factory=dict)
+    batches: list[tuple[int, Tensors]] = field(default_factory=list)
+    slowest: list[SlowStep] = field(default_factory=list)
+    stopwatches: list[tuple[int, str, Timing]] = field(default_factory=list)
+    code: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def steps(self) -> int:
+        return sum(window.steps for window in self.windows)
+
+    def prevailing(self, kind: str, steps: range) -> dict[str, Any]:
+        """For each of the `settings`, `work` or `origins`, the value that held for most of these steps."""
+        values = {}
+        for name, changes in self.facts.get(kind, {}).items():
+            held: Counter[int] = Counter()
+            ends = [step for step, _ in changes[1:]] + [steps.stop]
+            for index, ((step, _), end) in enumerate(zip(changes, ends, strict=True)):
+                if step <= steps.stop:
+                    first = next(earlier for earlier in range(index + 1) if changes[earlier][1] == changes[index][1])
+                    held[first] += max(0, min(end, steps.stop) - max(step, steps.start))
+            if held:
+                values[name] = changes[max(held, key=lambda index: (held[index], index))][1]
+        return values
+
+
+def read_process(path: Path) -> Process:
+    reader = _Reader()
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(file, start=1):
+                try:
+                    reader.take(line)
+                except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+                    if line.endswith(b"\n"):
+                        raise TorchwhyError(f"The recording is damaged at line {number} of {path}.") from None
+                    # A last line without its end is a write that was cut short.
+    except OSError as error:
+        raise TorchwhyError(f"Cannot read {path}: {error.strerror}.") from None
+    return reader.finish()
+
+
+def check_format(version: object) -> None:
+    if not isinstance(version, int):
+        raise ValueError(version)
+    if version > records.FORMAT:
+        raise TorchwhyError(f"This recording is in format {version}, from a newer torchwhy: upgrade to read it.")
+
+
+def _seconds(value: Any) -> float:
+    if not math.isfinite(value) or value < -1e-6:
+        raise ValueError(value)
+    return max(0.0, float(value))
+
+
+def _count(value: Any) -> int:
+    if not isinstance(value, int) or value < 0:
+        raise ValueError(value)
+    return value
+
+
+def _phases(values: Json) -> dict[str, float]:
+    return {PHASES[PHASES.index(phase)]: _seconds(seconds) for phase, seconds in values.items()}
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._process = Process()
+        self._spans: dict[int, Span] = {}
+        self._frames: dict[int, Frame] = {}
+        self._stacks: dict[int, tuple[Frame, ...]] = {}
+        self._tick: tuple[int, float, int, dict[str, float]] | None = None
+        self._has_header = False
+
+    def take(self, line: bytes) -> None:
+        if not line.strip():
+            return
+        record = json.loads(line)
+        kind = record["type"]
+        if (kind == "header") == self._has_header:
+            raise ValueError("a file has one header, in its first line")
+        if kind in ("settings", "work", "origins"):
+            for name, value in record["values"].items():
+                self._process.facts.setdefault(kind, {}).setdefault(name, []).append((_count(record["step"]), value))
+        elif handler := getattr(self, f"_read_{kind}", None):  # Later releases may add kinds to this format.
+            handler(record)
+
+    def _read_header(self, record: Json) -> None:
+        check_format(record["format"])
+        self._has_header = True
+        self._process.pid, self._process.started = record["pid"], _seconds(record["started"])
+
+    def _read_span(self, record: Json) -> None:
+        parent = None if record["parent"] is None else self._spans[record["parent"]]
+        phase = PHASES[PHASES.index(record["phase"])]
+        self._spans[record["id"]] = Span(str(record["name"]), phase, str(record["scope"]), parent)
+
+    def _read_frame(self, record: Json) -> None:
+        file, module, function = (str(record[name]) for name in ("file", "module", "function"))
+        self._frames[record["id"]] = Frame(file, module, function, _count(record["line"]), bool(record["user"]))
+
+    def _read_stack(self, record: Json) -> None:
+        self._stacks[record["id"]] = tuple(self._frames[frame] for frame in record["frames"])
+
+    def _read_window(self, record: Json) -> None:
+        spans = {self._spans[span]: Timing(_count(calls), _seconds(time)) for span, calls, time in record["spans"]}
+        samples = tuple(
+            Sample(self._spans[span], self._stacks[stack], str(state), _seconds(seconds), _count(hits))
+            for span, stack, state, seconds, hits in record["samples"]
+        )
+        self._process.windows.append(Window(_count(record["steps"]), _count(record["epochs"]), spans, samples))
+
+    def _read_tick(self, record: Json) -> None:
+        if record["after"] == len(self._process.windows):
+            phases = _phases(record["phases"])
+            self._tick = (record["after"], _seconds(record["elapsed"]), _count(record["steps"]), phases)
+
+    def _read_slowest(self, record: Json) -> None:
+        steps = [SlowStep(_count(step["step"]), _phases(step["phases"])) for step in record["steps"]]
+        self._process.slowest = sorted(steps, key=lambda step: -sum(step.phases.values()))
+
+    def _read_batch(self, record: Json) -> None:
+        self._process.batches.append((_count(record["step"]), as_tensors(record["tensors"])))
+
+    def _read_stopwatches(self, record: Json) -> None:
+        for name, (calls, seconds) in record["values"].items():
+            self._process.stopwatches.append((_count(record["window"]), name, Timing(_count(calls), _seconds(seconds))))
+
+    def _read_source(self, record: Json) -> None:
+        self._process.code[str(record["file"])] = str(record["text"])
+
+    def _read_warning(self, record: Json) -> None:
+        self._process.warnings.append(str(record["text"]))
+
+    def _read_end(self, record: Json) -> None:
+        self._process.ended, self._process.end_reason = _seconds(record["ended"]), str(record["reason"])
+
+    def finish(self) -> Process:
+        process = self._process
+        if process.ended is None and self._tick is not None and self._tick[0] == len(process.windows):
+            _, elapsed, steps, phases = self._tick
+            unplaced = elapsed - sum(window.seconds() for window in process.windows) - sum(phases.values())
+            phases["other"] = phases.get("other", 0.0) + max(0.0, unplaced)
+            if not process.steps and not steps:
+                phases["startup"] = phases.get("startup", 0.0) + phases.pop("other")
+            spans = {Span("unfinished", phase, "step"): Timing(0, seconds) for phase, seconds in phases.items()}
+            process.windows.append(Window(steps, 0, spans, unfinished=True))
+        return process
+
+
+def as_tensors(value: Any) -> Tensors:
+    return tuple((str(dtype), tuple(map(_count, shape))) for dtype, shape in value)

@@ -1,0 +1,177 @@
+"""Read a recording's folder as one run."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ..errors import TorchwhyError
+from ..model import Location, Row, Run, Span, Tensors, Timing, Window
+from ..model.run import by_phase
+from ..model.units import counted
+from ..probe import records
+from .process_file import Json, Process, as_tensors, check_format, read_process
+
+_EVALUATION = {"validation", "test", "predict"}
+
+
+def read_recording(folder: Path) -> Run:
+    manifest = _read_manifest(folder)
+    processes = [read_process(path) for path in sorted(folder.glob(records.PROCESS_FILES))]
+    try:
+        active = [process for process in processes if process.steps or _evaluated(process)]
+        if not active:
+            raise TorchwhyError(_why_nothing(folder, manifest, processes))
+        process = min(active, key=lambda one: (not one.steps, _rank(one), -one.steps))
+        warnings = []
+        if len(active) > 1:
+            shown = f"rank {_rank(process)}" if len({_rank(one) for one in active}) > 1 else "the one with most steps"
+            warnings.append(f"{len(active)} processes were recorded. This report is of {shown} alone.")
+        windows = [*_launch_time(manifest, process, "startup"), *process.windows]
+        windows += _launch_time(manifest, process, "shutdown")
+        return _run(folder, manifest, process, windows, range(len(process.windows)), warnings, ongoing=False)
+    except (ValueError, LookupError, TypeError) as error:
+        raise TorchwhyError(f"The recording in {folder} is damaged: {error!r}.") from None
+
+
+def read_part(file: Path, part: range) -> Run:
+    """Some of the windows of a process that may still be running."""
+    process = read_process(file)
+    windows = process.windows[part.start : part.stop]
+    return _run(file.parent, _read_manifest(file.parent), process, windows, part, [], ongoing=True)
+
+
+def _run(
+    folder: Path, manifest: Json, process: Process, windows: list[Window], part: range, notes: list[str], ongoing: bool
+) -> Run:
+    first = sum(window.steps for window in process.windows[: part.start])
+    steps = range(first, first + sum(window.steps for window in windows))
+    phases = by_phase(item for window in windows for item in window.phases().items())
+    settings, work = process.prevailing("settings", steps), process.prevailing("work", steps)
+    if manifest.get("git_commit"):
+        settings["git_commit"] = manifest["git_commit"]
+    batches = [tensors for step, tensors in process.batches if steps.start <= step <= steps.stop and tensors]
+    _describe_batch(work, settings, batches)
+    work.setdefault("framework", "torch")
+    complete = ongoing or process.ended is not None
+    origins = process.prevailing("origins", steps).items()
+    return Run(
+        name=str(manifest["name"]),
+        wall_s=sum(phases.values()),
+        steps=len(steps),
+        phases=phases,
+        rows=_stopwatch_rows(process, part),
+        settings=settings,
+        work=work,
+        warnings=(*notes, *process.warnings, *_endings(manifest, process, complete, windows)),
+        source=str(folder),
+        command=tuple(map(str, manifest["command"])),
+        exit_status=manifest.get("exit_status"),
+        complete=complete,
+        windows=tuple(windows),
+        slowest_steps=tuple(step for step in process.slowest if step.step - 1 in steps),
+        batches=tuple(batches),
+        origins={name: Location(str(at["file"]), int(at["line"]), str(at["function"])) for name, at in origins if at},
+        code=process.code,
+    )
+
+
+def _read_manifest(folder: Path) -> Json:
+    path = folder / records.MANIFEST
+    try:
+        manifest: Json = json.loads(path.read_bytes())
+        check_format(manifest["format"])
+        if not {"name", "command"} <= manifest.keys():
+            raise ValueError(path)
+    except FileNotFoundError:
+        raise TorchwhyError(f"{folder} is not a recording: it has no {records.MANIFEST}.") from None
+    except OSError as error:
+        raise TorchwhyError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise TorchwhyError(f"The recording is damaged: {path} is not a torchwhy manifest.") from None
+    return manifest
+
+
+def _rank(process: Process) -> int:
+    return int(process.facts.get("work", {}).get("rank", [(0, 0)])[-1][1])
+
+
+def _evaluated(process: Process) -> bool:
+    return any(span.phase in _EVALUATION for window in process.windows for span in window.spans)
+
+
+def _why_nothing(folder: Path, manifest: Json, processes: list[Process]) -> str:
+    if processes:
+        if not any(process.ended for process in processes):
+            return "No training step was recorded: the run is still starting, or was killed before its first step."
+        return "No training step was recorded: the command imported torch, but ran no backward pass or Trainer."
+    note = folder / records.LOADED_FILE
+    pythons = note.read_text(errors="replace").splitlines() if note.exists() else []
+    for version, _, error in (line.partition(" ") for line in pythons):
+        if error:
+            return f"Nothing was recorded: the probe failed to load in Python {version} ({error})."
+        if tuple(map(int, version.split("."))) < (3, 8):
+            return f"Nothing was recorded: the command ran Python {version}, and the probe needs 3.8 or later."
+    if pythons:
+        return f"Nothing was recorded: the command ({manifest['command'][0]}) never imported torch."
+    return (
+        "Nothing was recorded: the command started no Python, or one that ignores PYTHONPATH "
+        "(as with -I, -E or -S, or inside a container)."
+    )
+
+
+def _launch_time(manifest: Json, process: Process, phase: str) -> list[Window]:
+    """The interpreter's own start and exit, which only the launcher sees."""
+    if manifest.get("pid") != process.pid:
+        return []
+    if phase == "startup":
+        seconds = process.started - manifest["started"]
+    elif process.end_reason == "exit" and process.ended and manifest.get("ended"):
+        seconds = manifest["ended"] - process.ended
+    else:
+        return []
+    name = "interpreter start" if phase == "startup" else "interpreter exit"
+    return [Window(0, 0, {Span(name, phase, phase): Timing(1, seconds)})] if seconds > 0 else []
+
+
+def _describe_batch(work: dict[str, Any], settings: dict[str, Any], batches: list[Tensors]) -> None:
+    inputs = as_tensors(work.pop("model_inputs", ()))
+    if inputs:
+        work["model_inputs"] = _shapes(inputs)
+    usual = Counter(batches).most_common(1)[0][0] if batches else inputs
+    if usual:
+        work["batch"] = _shapes(usual)
+    # With no batch size on the loader, the first dimension is a guess that holds only if the tensors agree on it.
+    leading = {shape[0] for _, shape in usual if shape}
+    if settings.get("loader.batch_size") or len(leading) == 1:
+        work["batch_size"] = settings.get("loader.batch_size") or leading.pop()
+
+
+def _shapes(tensors: Tensors) -> list[str]:
+    return [f"{dtype}[{', '.join(map(str, shape))}]" for dtype, shape in tensors]
+
+
+def _stopwatch_rows(process: Process, part: range) -> tuple[Row, ...]:
+    totals: dict[str, Timing] = {}
+    for window, name, timing in process.stopwatches:
+        if window in part:
+            calls, seconds = totals.get(name, (0, 0.0))
+            totals[name] = Timing(calls + timing.calls, seconds + timing.seconds)
+    return tuple(Row("span", name, calls, seconds, None) for name, (calls, seconds) in totals.items())
+
+
+def _endings(manifest: Json, process: Process, complete: bool, windows: list[Window]) -> list[str]:
+    status = manifest.get("exit_status")
+    if process.end_reason == "step-limit":
+        saves = (span for window in windows for span in window.spans if span.name.endswith(("save", "save_checkpoint")))
+        if any(span.phase == "checkpoint" for span in saves):
+            return [f"The script saved a checkpoint within the {counted(process.steps, 'step')} that it was let run."]
+        return []
+    how = f"was ended by signal {-status}" if status and status < 0 else f"exited with status {status}"
+    if complete:
+        return [f"The command {how}, so this may be only part of the training."] if status else []
+    if status is None:
+        return ["The recording is incomplete: the run is still going, or was killed."]
+    if status:
+        return [f"The recording is incomplete: the command {how}, and up to its last second is missing."]
+    return ["The recording is incomplete: its end was not written, or has been cut off."]
