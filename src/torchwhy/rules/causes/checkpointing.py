@@ -1,0 +1,47 @@
+"""Checkpoints are saved too often, or are too large.
+
+Training stops while one is written. The rule uses the timed `checkpoint` phase, and needs at least two saves after
+warm-up: a single save is no habit.
+"""
+
+from collections.abc import Iterator
+
+from ...model import Span
+from ...model.units import counted, duration, size
+from ..rule import Claim, Evidence, Rule, Turn
+
+_SAVES = ("torch.save", "Trainer.save_checkpoint", "safetensors.save_file")
+
+
+def _is_save(span: Span) -> bool:
+    return span.name in _SAVES
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    saves = evidence.calls(_is_save)
+    if saves < 2:
+        return
+    run, steady = evidence.run, evidence.steady
+    pieces = evidence.where(lambda piece: piece.span.phase == "checkpoint")
+    location = evidence.own_line(pieces)
+    fix = "Save less often, or leave out what does not change, such as frozen weights."
+    if location is None and evidence.lightning:
+        callback = evidence.code.only_call_of(str(run.settings.get("checkpoint.callback")))
+        location = evidence.code.argument(callback, "every_n_train_steps", "train_time_interval", "every_n_epochs")
+        location = location or evidence.trainer_argument("val_check_interval", "callbacks")
+        hooks = (span.name for piece in pieces if _is_save(piece.span) for span in piece.span.path())
+        habit = "It saves after every validation. " if any(hook.endswith("validation_end") for hook in hooks) else ""
+        fix = f"{habit}Give ModelCheckpoint a longer every_n_train_steps, every_n_epochs or train_time_interval."
+    bytes_saved = run.work.get("checkpoint_bytes")
+    interval = steady.steps / saves
+    yield Claim(
+        f"A checkpoint is saved every {counted(interval, 'step') if interval >= 1.5 else 'step'}",
+        f"{counted(saves, 'save')}{f' of {size(bytes_saved)}' if bytes_saved else ''} "
+        f"took {duration(steady.phases['checkpoint'] / saves)} each.",
+        fix,
+        location,
+        pieces,
+    )
+
+
+RULE = Rule("checkpointing", Turn.PHASE, check, least_share=0.1, sampled=False, stalls_device=True)

@@ -1,0 +1,92 @@
+"""What a rule is given, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from ..analysis.code import Code
+from ..analysis.ledger import Slice, hottest_line, seconds
+from ..model import Location, Run, Span, Steady, Window
+from ..model.units import percent
+
+
+@dataclass(frozen=True)
+class Evidence:
+    run: Run
+    steady: Steady
+    steady_windows: Sequence[Window]
+    code: Code
+    slices: Sequence[Slice]
+    """The training time that no earlier rule has claimed."""
+
+    @property
+    def lightning(self) -> bool:
+        return self.run.work.get("framework") == "lightning"
+
+    def where(self, wanted: Callable[[Slice], object]) -> list[Slice]:
+        return [piece for piece in self.slices if wanted(piece)]
+
+    def share(self, slices: Iterable[Slice]) -> float:
+        """Of the steady training time."""
+        return seconds(piece for piece in slices if piece.period == "steady") / (self.steady.seconds or 1.0)
+
+    def percent(self, slices: Iterable[Slice]) -> str:
+        return percent(self.share(slices))
+
+    def calls(self, wanted: Callable[[Span], bool]) -> int:
+        """Steady calls of the wanted spans, not counting one inside another."""
+        return sum(
+            timing.calls
+            for window in self.steady_windows
+            for span, timing in window.spans.items()
+            if wanted(span) and sum(map(wanted, span.path())) == 1
+        )
+
+    def own_line(self, slices: Sequence[Slice]) -> Location | None:
+        """The user's hottest line in these slices, if the user's lines account for most of them."""
+        owned = [piece for piece in slices if piece.own_frame]
+        sampled = seconds(piece for piece in slices if piece.stack)
+        return self.code.locate(hottest_line(owned)) if seconds(owned) >= sampled / 2 else None
+
+    def trainer_argument(self, *names: str) -> Location | None:
+        origins = self.run.origins
+        trainer = origins.get("trainer") or self.code.only_call_of("Trainer") or origins.get("fit")
+        return self.code.argument(trainer, *names)
+
+
+@dataclass(frozen=True)
+class Claim:
+    title: str
+    evidence: str
+    fix: str
+    location: Location | None
+    slices: Sequence[Slice] = ()
+    """The time at stake."""
+    unpriced: bool = False
+    """Only an experiment can price it, so it has no slices and is `suspected`."""
+    changes_results: bool = False
+
+
+class Turn(IntEnum):
+    """Rules take turns, and each sees only the time that earlier ones left, so none is charged twice."""
+
+    SETTING = 1
+    """A setting that slows whatever code runs under it."""
+    PATTERN = 2
+    """Code that is recognised by what it does."""
+    PHASE = 3
+    """A phase that is too long."""
+    FALLBACK = 4
+
+
+@dataclass(frozen=True)
+class Rule:
+    cause: str
+    turn: Turn
+    check: Callable[[Evidence], Iterable[Claim]]
+    least_share: float = 0.05
+    """Of the steady training time. A smaller claim is no finding."""
+    sampled: bool = True
+    """Whether samples, rather than timers alone, pick out the claimed time."""
+    stalls_device: bool = False
+    """Whether an accelerator is sure to sit idle during the claimed time."""
