@@ -1,0 +1,32 @@
+"""Find out why your PyTorch or Lightning training is slow."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import TorchwhyError
+from .version import __version__
+
+if TYPE_CHECKING:
+    from .api import load
+    from .model import Finding, Location, Run
+    from .profiler import Profiler
+    from .recording import Recording, record
+
+__all__ = ["Finding", "Location", "Profiler", "Recording", "Run", "TorchwhyError", "__version__", "load", "record"]
+
+# Loaded on first use: Profiler needs Lightning, and `torchwhy run` should start the script without delay.
+_HOMES = {
+    "Finding": "model",
+    "Location": "model",
+    "Profiler": "profiler",
+    "Recording": "recording",
+    "Run": "model",
+    "load": "api",
+    "record": "recording",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)

@@ -1,0 +1,33 @@
+"""The `torchwhy` command. Each file here is one subcommand, and imports the heavy parts only when it runs."""
+
+from typing import Any
+
+import click
+
+from ..errors import TorchwhyError
+from ..version import __version__
+from .demo import demo
+from .output import complain
+from .report import report
+from .run import run
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TorchwhyError as error:
+            complain(error)
+            ctx.exit(2)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Commands, commands=[run, report, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="torchwhy")
+def main() -> None:
+    """Find out why your PyTorch or Lightning training is slow.
+
+    Type `torchwhy run train.py` in place of `python train.py`.
+    """

@@ -1,0 +1,67 @@
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from ..errors import TorchwhyError
+from ..launch import Outcome, record_command, resolve_command
+from .output import as_typed, complain, show
+
+
+class _KeepsTheScriptsWords(click.Command):
+    """click would drop the `--` that marks a whole command, and take `-m` for an option of ours."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with_value = {name for option in self.params if not getattr(option, "is_flag", True) for name in option.opts}
+        index = 0
+        while index < len(args) and args[index].startswith("-") and args[index] != "--" and args[index][:2] != "-m":
+            index += 2 if args[index] in with_value else 1
+        return super().parse_args(ctx, [*args[:index], "--", *args[index:]] if args[index:] else args)
+
+
+@click.command(cls=_KeepsTheScriptsWords, short_help="Run a training script and say why it is slow.")
+@click.option(
+    "-o", "--output", "folder", type=click.Path(path_type=Path), metavar="DIR", help="Record into this folder."
+)
+@click.option("--steps", type=click.IntRange(min=1), metavar="N", help="End the run after N training steps.")
+@click.argument("words", nargs=-1, metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND")
+def run(folder: Path | None, steps: int | None, words: tuple[str, ...]) -> None:
+    """Run a training script unchanged, and say why it is slow.
+
+    The report goes to standard error, and the exit status is the script's.
+
+    \b
+    Examples:
+      torchwhy run train.py --lr 0.01
+      torchwhy run --steps 200 -m project.train
+      torchwhy run -o baseline -- bash train.sh
+    """
+    outcome = record_command(resolve_command(words), folder, steps)
+    explain(outcome, err=True)
+    _exit_as(outcome.status)
+
+
+def explain(outcome: Outcome, err: bool) -> None:
+    from ..api import load
+    from ..report import text
+
+    if outcome.stopped_at_limit and sys.stderr.isatty():
+        show("\x1b[?25h\n", err=True)  # A progress bar that was cut off has left the cursor hidden.
+    try:
+        hint = f"More: torchwhy report {as_typed(outcome.folder)} --all"
+        show("\n" + text.render(load(outcome.folder), hint=hint), err=err)
+    except TorchwhyError as error:
+        complain(error)
+    except OSError:
+        pass  # The terminal has gone, but the exit status must still be the script's.
+
+
+def _exit_as(status: int) -> NoReturn:
+    """A shell stops its own script only if the command died of the signal, rather than exiting with 130."""
+    if -status in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)

@@ -1,0 +1,94 @@
+"""Run the command and wait for it."""
+
+import os
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from ..errors import TorchwhyError
+from ..probe import records
+from .folder import create_folder, write_manifest
+from .signals import relaying
+
+_SHIM = Path(records.__file__).parent / "boot"
+_POLL_S = 0.05
+_OTHER_RANKS_WAIT_S = 5.0
+# These clean up shared memory when their clients die, and then exit.
+_JANITORS = ("resource_tracker", "torch_shm_manager")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: Path
+    status: int
+    """Negative where a signal ended the command."""
+    stopped_at_limit: bool
+    signals: tuple[int, ...]
+    """Those that torchwhy received meanwhile."""
+
+
+def record_command(
+    command: Sequence[str], folder: Path | None = None, steps: int | None = None, output: IO[bytes] | None = None
+) -> Outcome:
+    """The command shares our standard streams, unless `output` is given to take what it prints."""
+    folder, manifest = create_folder(folder, command)
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(_SHIM), os.environ.get("PYTHONPATH")])),
+        records.ENV_FOLDER: str(folder),
+        records.ENV_STEPS: str(steps or 0),
+    }
+    stdin = subprocess.DEVNULL if output else None
+    stopped = False
+    with relaying() as relay:
+        manifest["started"] = time.time()
+        try:
+            # close_fds: the script may have been given descriptors, as by `<(...)`.
+            child = subprocess.Popen(
+                command, env=environment, stdin=stdin, stdout=output, stderr=output, close_fds=False
+            )
+        except OSError as error:
+            (folder / records.MANIFEST).unlink()
+            folder.rmdir()
+            raise TorchwhyError(f"Cannot start {command[0]}: {error.strerror}.") from None
+        while child.poll() is None:
+            time.sleep(_POLL_S)
+            relay.pass_on(child)
+            if steps and _reached_limit(folder):
+                stopped = True
+                _end_process_tree(child)
+    status = 0 if stopped else child.returncode
+    with suppress(OSError):  # If the folder has gone, reading it will say so.
+        write_manifest(folder, {**manifest, "pid": child.pid, "ended": time.time(), "exit_status": status})
+        for marker in folder.glob(records.STOP_FILES):
+            marker.unlink()
+    return Outcome(folder, status, stopped, tuple(relay.received))
+
+
+def _reached_limit(folder: Path) -> bool:
+    """Each process that reaches the limit leaves a file that holds the world size, and waits."""
+    try:
+        markers = list(folder.glob(records.STOP_FILES))
+        if not markers:
+            return False
+        waited = time.time() - min(marker.stat().st_mtime for marker in markers)
+        return len(markers) >= int(markers[0].read_text()) or waited > _OTHER_RANKS_WAIT_S
+    except (OSError, ValueError):
+        return False
+
+
+def _end_process_tree(child: "subprocess.Popen[bytes]") -> None:
+    import psutil  # Here, since most runs never need it.
+
+    with suppress(psutil.Error):
+        root = psutil.Process(child.pid)
+        # Parents first, so that none of them sees a child die and carries on with its script.
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.Error):
+                if not any(janitor in " ".join(process.cmdline()) for janitor in _JANITORS) or process is root:
+                    process.kill()
+    child.wait()

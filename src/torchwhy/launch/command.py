@@ -1,0 +1,45 @@
+"""Work out the command that the user means."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from ..errors import TorchwhyError
+
+
+def resolve_command(words: Sequence[str]) -> list[str]:
+    """From `SCRIPT ARGS`, `-m MODULE ARGS` or `-- ANY COMMAND`."""
+    words = list(words)
+    literal = words[:1] == ["--"]
+    words = words[literal:]
+    if not words or words == ["-m"]:
+        raise TorchwhyError("Give a script, `-m MODULE` or `-- COMMAND` to run, as in `torchwhy run train.py`.")
+    first = words[0]
+    if first.startswith("-m") or (first.endswith(".py") and not (literal and shutil.which(first))):
+        if not first.startswith("-m") and not os.path.exists(first):
+            raise TorchwhyError(f"The script {first} does not exist.")
+        return [_users_python(), *words]
+    if not literal and _is_python_source(first):
+        return [_users_python(), *words]
+    if shutil.which(first) is None:
+        problem = "is not executable" if os.path.exists(first) else "is neither a script nor a command on the PATH"
+        raise TorchwhyError(f"{first} {problem}.")
+    return words
+
+
+def _is_python_source(path: str) -> bool:
+    return os.path.isdir(path) or (os.path.isfile(path) and not os.access(path, os.X_OK))
+
+
+def _users_python() -> str:
+    """The one that typing `python` would give, which under pipx is not the one running torchwhy."""
+    return shutil.which("python") or shutil.which("python3") or sys.executable
+
+
+def name_of(command: Sequence[str]) -> str:
+    script = next((word for word in command if word.endswith(".py") and " " not in PurePath(word).name), None)
+    if script is None and "-m" in command[:-1]:
+        return command[command.index("-m") + 1]
+    return PurePath(script or command[0]).name

@@ -1,0 +1,149 @@
+"""`torchwhy.Profiler`, for `Trainer(profiler=...)`. Importing this module imports Lightning."""
+
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from click import unstyle
+
+from .errors import TorchwhyError
+from .launch.folder import unused_folder
+from .model import Row, Run
+from .probe.hooks.lightning import PACKAGES
+from .probe.hooks.lightning_actions import classify
+from .recording import Recording, active_session
+from .report import text
+
+
+def _lightning_bases() -> tuple[type, ...]:
+    """LightningCLI wants a real subclass, and each import name has a base class of its own."""
+    packages = [name for name in PACKAGES if name in sys.modules]
+    packages = packages or [name for name in PACKAGES if find_spec(name.partition(".")[0])]
+    if not packages:
+        raise ImportError("torchwhy.Profiler needs Lightning. For a plain loop, use `with torchwhy.record():`.")
+    modules = (f"{name}.profilers" if find_spec(f"{name}.profilers") else f"{name}.profiler" for name in packages)
+    return tuple(import_module(module).PassThroughProfiler for module in modules)
+
+
+if TYPE_CHECKING:
+    _Base = Any
+else:
+    _Base = type("_Base", _lightning_bases(), {})
+
+
+class Profiler(_Base):  # type: ignore[misc]
+    """Records each stage, and reports on it where Lightning's own profilers do.
+
+    Args:
+        dirpath: The folder for the report and the recording. It defaults to the Trainer's log folder.
+        filename: The report goes to ``<stage>-<filename>.txt``. With no filename, it is logged.
+    """
+
+    __module__ = "torchwhy"
+    reports_to_torchwhy = True
+
+    def __init__(self, dirpath: str | Path | None = None, filename: str | None = None) -> None:
+        super().__init__(dirpath=dirpath, filename=filename)
+        self._recording: Recording | None = None
+        self._last: Recording | None = None
+        self._hooks: Any = None
+        self._starts: dict[str, float] = {}
+        self._spans_outside: dict[str, Row] = {}
+
+    def setup(self, stage: str | None = None, local_rank: int | None = None, log_dir: str | None = None) -> None:
+        self._end_recording()
+        # Lightning's stage is an enum, which some Pythons format by name.
+        super().setup(stage=getattr(stage, "value", stage), local_rank=local_rank, log_dir=log_dir)
+        try:
+            self._begin_recording()
+        except (TorchwhyError, OSError) as error:
+            warnings.warn(f"torchwhy is not recording this run: {error}", stacklevel=2)
+
+    def _begin_recording(self) -> None:
+        folder = None
+        if active_session() is None and self.dirpath and "://" not in str(self.dirpath):
+            parts = (self._stage, self.filename, "torchwhy", self._local_rank)
+            name = "-".join(str(part) for part in parts if part is not None).replace(os.sep, "_")
+            folder = unused_folder(Path(self.dirpath) / name)
+        self._recording = self._last = Recording(folder).__enter__()
+        session, trainer = active_session(), getattr(getattr(self, "_lightning_module", None), "trainer", None)
+        if session is None or trainer is None:
+            return
+        packages = (base.__module__.partition(".trainer.")[0] for base in type(trainer).__mro__)
+        self._hooks = next((session.lightning[name] for name in packages if name in session.lightning), None)
+        if self._hooks is not None:
+            self._hooks.on_failure.append(self.describe)
+            # The stage began before the hooks were there to see it.
+            if session.recorder.plain.in_charge:
+                self._hooks.begin_stage(trainer)
+
+    def _end_recording(self) -> None:
+        if self._hooks is not None:
+            self._hooks.on_failure.remove(self.describe)
+        if self._recording is not None:
+            self._recording.__exit__(None, None, None)
+        self._recording = self._hooks = None
+
+    def profile(self, action_name: str) -> AbstractContextManager[str]:
+        """During a stage the probe times every span. Outside one, the user's own are timed here."""
+        if self._hooks is not None:
+            return self._hooks.profile(self, action_name)  # type: ignore[no-any-return]
+        return self._timed(action_name)
+
+    @contextmanager
+    def _timed(self, action_name: str) -> Iterator[str]:
+        self.start(action_name)
+        try:
+            yield action_name
+        finally:
+            self.stop(action_name)
+
+    def start(self, action_name: str) -> None:
+        if self._hooks is not None:
+            self._hooks.start_action((self, action_name))
+        elif classify(action_name, {}) is None:
+            self._starts[action_name] = time.perf_counter()
+
+    def stop(self, action_name: str) -> None:
+        if action_name in self._starts:
+            row = self._spans_outside.get(action_name, Row("span", action_name, 0, 0.0, None))
+            total_s = row.total_s + time.perf_counter() - self._starts.pop(action_name)
+            self._spans_outside[action_name] = replace(row, calls=(row.calls or 0) + 1, total_s=total_s)
+        elif self._hooks is not None:
+            self._hooks.stop_action((self, action_name))
+
+    @property
+    def result(self) -> Run | None:
+        """The latest stage, diagnosed."""
+        return self._last.result if self._last else None
+
+    def summary(self) -> str:
+        try:
+            run = self.result or Run("torchwhy", None, None, {})
+        except TorchwhyError as error:
+            return f"torchwhy has no report: {error}\n"
+        if not run.rows and not self._spans_outside:
+            return ""
+        run = replace(run, rows=(*run.rows, *self._spans_outside.values()))
+        title = f"{self._stage.upper()} " if self._stage else ""
+        hint = f"More: torchwhy report {run.source} --actions --functions --settings" if run.source else ""
+        return f"{title}torchwhy report\n\n{unstyle(text.render(run, ('brief',), hint))}\n"
+
+    def describe(self) -> None:
+        self._end_recording()
+        try:
+            super().describe()
+        except Exception as error:  # The training has succeeded, and the rest of the script must still run.
+            warnings.warn(f"torchwhy could not write its report: {error!r}", stacklevel=2)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as for a spawned rank, records afresh, and does not carry the model with it."""
+        return type(self), (self.dirpath, self.filename)

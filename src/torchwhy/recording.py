@@ -1,0 +1,102 @@
+"""Record from inside a program."""
+
+import os
+import sys
+import time
+from pathlib import Path
+from types import TracebackType
+
+from click import unstyle
+
+from . import rules
+from .errors import TorchwhyError
+from .launch import create_folder
+from .model import Finding, Run
+from .probe import records
+from .probe.session import Session
+from .readers.recording import read_part
+from .report import text
+
+
+def active_session() -> Session | None:
+    """The recording under way in this process. Under `torchwhy run` it belongs to another copy of the probe."""
+    launched = sys.modules.get(f"{records.LAUNCHED_PACKAGE}.session")
+    session: Session | None = (launched and launched.Session.active) or Session.active
+    return session
+
+
+class Recording:
+    """A stretch of this process's life, recorded. Its results can be read during it as well as afterwards."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self._chosen = None if folder is None else Path(folder)
+        self._session: Session | None = None
+        self._owns_session = False
+        self._file: Path | None = None
+        self._windows = range(0)
+        self._run: Run | None = None
+
+    def __enter__(self) -> "Recording":
+        if self._file is not None:
+            raise TorchwhyError("A recording can be started only once: call torchwhy.record() again.")
+        session = active_session()
+        if session is None:
+            folder, _ = create_folder(self._chosen, [sys.executable, *sys.argv])
+            session = Session(str(folder), time.perf_counter())
+            session.start()
+            self._owns_session = True
+        else:
+            # A second set of hooks would time the first, so this becomes a view of the recording under way.
+            session.claim()
+            first = session.recorder.mark()
+            self._windows = range(first, first)
+        self._session, self._file = session, Path(session.recorder.writer.path)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
+        if self._session is not None:
+            if self._owns_session:
+                self._session.finish()
+            self._catch_up()
+            self._session = None
+
+    def _catch_up(self) -> None:
+        if self._session is not None:
+            self._windows = range(self._windows.start, self._session.recorder.mark())
+            self._run = None
+
+    @property
+    def path(self) -> Path:
+        """The recording's folder, for `torchwhy report`."""
+        return self._started_file().parent
+
+    def _started_file(self) -> Path:
+        if self._file is None:
+            raise TorchwhyError("Nothing has been recorded yet: use `with torchwhy.record() as run:`.")
+        return self._file
+
+    @property
+    def result(self) -> Run:
+        self._catch_up()
+        if self._run is None:
+            self._run = rules.diagnose(read_part(self._started_file(), self._windows))
+        return self._run
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.result.findings
+
+    def summary(self, tables: bool = False) -> str:
+        """The report as plain text; with `tables`, followed by those of actions and functions."""
+        return unstyle(text.render(self.result, ("actions", "functions") if tables else ()))
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def record(folder: str | os.PathLike[str] | None = None) -> Recording:
+    """Record the code in a `with` block, into `folder` or a new one under `.torchwhy`."""
+    return Recording(folder)

@@ -1,0 +1,1 @@
+"""Render runs for people and for programs."""

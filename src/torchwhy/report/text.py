@@ -1,0 +1,148 @@
+"""A run as text: the answer first, on one screen, and tables on request."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from click import style
+
+from ..model import Finding, Row, Run
+from ..model.units import counted, duration, percent
+from . import layout
+from .layout import WIDTH, paragraph, printable
+
+_FINDINGS_ON_A_SCREEN = 3
+_SMALLEST_BAR = 0.01
+_BAR_WIDTH = 30
+
+
+def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
+    """The text has colour codes, which `click.echo` and `click.unstyle` take out."""
+    lines = [*layout.heading(_headline(run)), "", *_verdict(run), ""]
+    shown = run.findings if tables else run.findings[:_FINDINGS_ON_A_SCREEN]
+    for number, finding in enumerate(shown, start=1):
+        lines += layout.finding_lines(number, finding, _cost(finding))
+    if rest := run.findings[len(shown) :]:
+        lines += [*paragraph("Also: " + "; ".join(f"{one.title} ({_cost(one) or one.grade})" for one in rest)), ""]
+    lines += [*_phases(run), "", *layout.warning_lines(run.warnings), ""]
+    for name, table in (("actions", _actions), ("functions", _functions), ("settings", _settings), ("brief", _brief)):
+        if name in tables:
+            lines += [*table(run), ""]
+    if hint:
+        lines.append(style(printable(hint), dim=True))
+    return layout.page(lines)
+
+
+def _headline(run: Run) -> list[str]:
+    parts = [run.name, counted(run.steps, "step") if run.steps else ""]
+    if run.steady and run.steady.seconds:
+        step_s = run.steady.seconds / run.steady.steps
+        parts.append(f"{duration(step_s)} a step")
+        if isinstance(batch_size := run.work.get("batch_size"), int):
+            rate = batch_size / step_s
+            parts.append(f"{rate:,.{0 if rate >= 10 else 2}f} samples/s")
+    return [*parts, str(run.work.get("device", ""))]
+
+
+def _verdict(run: Run) -> list[str]:
+    measured = [finding for finding in run.findings if finding.grade != "suspected" and finding.step_cost_s]
+    if measured:
+        cost = sum(finding.step_cost_s or 0 for finding in measured)
+        share = sum(finding.share or 0 for finding in measured)
+        causes = "this cause" if len(measured) == 1 else f"{len(measured)} causes"
+        return paragraph(f"About {duration(cost)} of each step ({percent(share)}) goes to {causes}.")
+    if run.findings:
+        return paragraph("These causes are suspected: what a fix would gain was not measured.")
+    if not run.diagnosed:
+        return []
+    return paragraph("No cause of slowness was found: this run looks healthy.")
+
+
+def _cost(finding: Finding) -> str:
+    if finding.step_cost_s is None:
+        return duration(finding.cost_s) if finding.cost_s else ""
+    return f"{'up to ' if finding.grade == 'suspected' else ''}{duration(finding.step_cost_s)} a step"
+
+
+def _phases(run: Run) -> Iterator[str]:
+    steady = run.steady
+    if steady is None:
+        yield from _bars(run.phases, 1)
+        yield f"{duration(run.wall_s)} in all." if run.wall_s else ""
+        return
+    yield from _bars(steady.phases, steady.steps)
+    before, after = run.phases.get("startup", 0.0), run.phases.get("shutdown", 0.0)
+    parts = {
+        "start-up": before,
+        f"warm-up ({counted(steady.warmup_steps, 'step')})": steady.warmup_s,
+        "training": steady.seconds,
+        "shutdown": after,
+    }
+    rest = (run.wall_s or 0) - sum(parts.values())
+    parts["the rest"] = rest
+    listed = ", ".join(f"{name} {duration(time)}" for name, time in parts.items() if time > 0.005 * (run.wall_s or 0))
+    yield ""
+    yield from paragraph(f"{duration(run.wall_s or 0)} in all: {listed}.")
+
+
+def _bars(phases: Mapping[str, float], steps: int) -> Iterator[str]:
+    total = sum(phases.values()) or 1.0
+    ranked = sorted(phases.items(), key=lambda item: -item[1])
+    small = [(phase, time) for phase, time in ranked if time < _SMALLEST_BAR * total]
+    shown = [item for item in ranked if item not in small or len(small) == 1]
+    for phase, time in shown:
+        drawn = layout.bar(time / ranked[0][1] if time else 0, _BAR_WIDTH)
+        yield f"{phase:<11}{style(drawn, fg='blue')} {duration(time / steps):>9} {percent(time / total):>4}"
+    if len(small) > 1:
+        time = sum(time for _, time in small)
+        names = layout.shorten(", ".join(phase for phase, _ in small), 11 + _BAR_WIDTH)
+        yield f"{names:<{11 + _BAR_WIDTH}} {duration(time / steps):>9} {percent(time / total):>4}"
+
+
+def _table(title: str, rows: list[Row]) -> Iterator[str]:
+    if not rows:
+        return
+    yield style(f"{title:<{WIDTH - 28}}{'calls':>8}{'total':>10}{'self':>10}", bold=True)
+    for row in rows:
+        indent = " " * min(row.depth, 12)
+        if row.location:
+            name = layout.shorten(f"{layout.place(row.location)}  {printable(row.location.source)}", WIDTH - 29)
+        else:
+            name = layout.shorten_middle(printable(row.name), WIDTH - 29 - len(indent))
+        own = "" if row.self_s is None else duration(row.self_s)
+        calls = "" if row.calls is None else f"{row.calls:,}"
+        yield f"{indent + name:<{WIDTH - 29}}{calls:>9}{duration(row.total_s):>10}{own:>10}"
+    yield ""
+
+
+def _of_kind(run: Run, kind: str) -> list[Row]:
+    return [row for row in run.rows if row.kind == kind]
+
+
+def _actions(run: Run) -> Iterator[str]:
+    yield from _table("Callbacks", _of_kind(run, "callback"))
+    yield from _table("Your own spans", _of_kind(run, "span"))
+    yield from _table("Actions, each inside the one above it", _of_kind(run, "action"))
+
+
+def _functions(run: Run) -> Iterator[str]:
+    yield from _table("Your lines, with the libraries that they call", _of_kind(run, "line"))
+    yield from _table("Functions", _of_kind(run, "function"))
+
+
+def _brief(run: Run) -> Iterator[str]:
+    """The rows that matter, for a report that nobody asked to be long."""
+    least_s = _SMALLEST_BAR * (run.steady.seconds if run.steady else run.wall_s or 0.0)
+    rows = tuple(row for row in run.rows if row.kind in ("span", "callback") or row.total_s >= least_s)
+    functions = [row for row in rows if row.kind == "function" and (row.self_s or 0.0) >= least_s]
+    short = replace(run, rows=(*(row for row in rows if row.kind != "function"), *functions))
+    yield from _actions(short)
+    yield from _functions(short)
+
+
+def _settings(run: Run) -> Iterator[str]:
+    for title, values in (("Work in a step", run.work), ("Settings", run.settings)):
+        yield style(title, bold=True) if values else ""
+        for name, value in sorted(values.items()):
+            text = ", ".join(map(str, value)) or "none" if isinstance(value, list) else str(value)
+            yield from paragraph(text or '""', f"{layout.shorten(printable(name), 35):<36}")
+        yield ""
