@@ -17,7 +17,7 @@ from click import unstyle
 from .errors import TorchwhyError
 from .launch.folder import unused_folder
 from .model import Row, Run
-from .probe.hooks.lightning import PACKAGES
+from .probe.hooks.imports import LIGHTNING_PACKAGES
 from .probe.hooks.lightning_actions import classify
 from .recording import Recording, active_session
 from .report import text
@@ -25,12 +25,13 @@ from .report import text
 
 def _lightning_bases() -> tuple[type, ...]:
     """LightningCLI wants a real subclass, and each import name has a base class of its own."""
-    packages = [name for name in PACKAGES if name in sys.modules]
-    packages = packages or [name for name in PACKAGES if find_spec(name.partition(".")[0])]
+    packages = [name for name in LIGHTNING_PACKAGES if name in sys.modules]
+    packages = packages or [name for name in LIGHTNING_PACKAGES if find_spec(name.partition(".")[0])]
     if not packages:
         raise ImportError("torchwhy.Profiler needs Lightning. For a plain loop, use `with torchwhy.record():`.")
-    modules = (f"{name}.profilers" if find_spec(f"{name}.profilers") else f"{name}.profiler" for name in packages)
-    return tuple(import_module(module).PassThroughProfiler for module in modules)
+    # The class has moved between versions, but the Trainer's module or its set-up helper always imports it.
+    homes = [import_module(f"{name}.trainer.trainer") for name in packages]
+    return tuple(getattr(home, "PassThroughProfiler", None) or home.setup.PassThroughProfiler for home in homes)
 
 
 if TYPE_CHECKING:
@@ -77,7 +78,8 @@ class Profiler(_Base):  # type: ignore[misc]
         session, trainer = active_session(), getattr(getattr(self, "_lightning_module", None), "trainer", None)
         if session is None or trainer is None:
             return
-        packages = (base.__module__.partition(".trainer.")[0] for base in type(trainer).__mro__)
+        # Not type(): Lightning 1.x hands out a weak proxy.
+        packages = (base.__module__.partition(".trainer.")[0] for base in trainer.__class__.__mro__)
         self._hooks = next((session.lightning[name] for name in packages if name in session.lightning), None)
         if self._hooks is not None:
             self._hooks.on_failure.append(self.describe)

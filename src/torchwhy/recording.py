@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from pathlib import Path
 from types import TracebackType
 
@@ -42,7 +41,7 @@ class Recording:
         session = active_session()
         if session is None:
             folder, _ = create_folder(self._chosen, [sys.executable, *sys.argv])
-            session = Session(str(folder), time.perf_counter())
+            session = Session(str(folder))
             session.start()
             self._owns_session = True
         else:

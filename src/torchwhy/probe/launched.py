@@ -6,7 +6,7 @@ import os
 import time
 
 from . import records
-from .hooks.imports import ImportWatcher
+from .hooks.imports import IMPORTERS_OF_TORCH, ImportWatcher
 
 
 def wait_for_torch() -> None:
@@ -16,14 +16,15 @@ def wait_for_torch() -> None:
     watcher = ImportWatcher()
 
     def record(_torch: object) -> None:
-        watcher.close()
         try:
             from .session import Session
 
-            Session(folder, started, step_limit).start_for_process()
+            Session(folder, started, step_limit, watcher).start_for_process()
         except Exception as error:
             if os.environ.get(records.ENV_STRICT):
                 raise
             os.write(2, f"torchwhy: this process is not recorded: {error!r}\n".encode())
 
+    for name in IMPORTERS_OF_TORCH:
+        watcher.expect(name)
     watcher.when_imported("torch", record)

@@ -27,7 +27,7 @@ class Pass:
         self.unused_batches = 0
         self.with_grad = True
         self.trained = False
-        self.facts: Any = None
+        self.facts: dict[str, dict[str, Any]] | None = None
 
 
 class PlainLoop:

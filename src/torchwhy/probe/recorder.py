@@ -27,10 +27,10 @@ _LAUNCHER_WAIT_S = 15.0
 
 
 class Recorder:
-    def __init__(self, folder: str, started: float, step_limit: int) -> None:
+    def __init__(self, folder: str, started: float | None, step_limit: int) -> None:
         self.folder = folder
         self.step_limit = step_limit
-        self.timeline = Timeline(time.perf_counter, started)
+        self.timeline = Timeline(started)
         self.writer = Writer(folder)
         wall_start = time.time() - (self.timeline.clock() - self.timeline.started)
         self.writer.add("header", format=records.FORMAT, pid=os.getpid(), started=wall_start)
@@ -41,7 +41,7 @@ class Recorder:
         self.world_size = 1
         self.ran_a_stage = False
         self.before_cut: list[Callable[[], None]] = []
-        self._settings_read_at = started
+        self._settings_read_at = self.timeline.started
         self._facts: dict[tuple[str, str], Any] = {}
         self._stopwatches: dict[str, list[float]] = {}
         self._sampler = Sampler(self.timeline, StackTable(self.writer, self.code)) if can_sample() else None
@@ -67,6 +67,7 @@ class Recorder:
             if hasattr(signal, "pthread_sigmask"):
                 # A signal delivered to this thread would not interrupt the call that the script is blocked in.
                 signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            Sampler.prepare_thread()
             flush_at = 0.0
             while self._running:
                 if self.timeline.clock() >= flush_at:
@@ -103,7 +104,7 @@ class Recorder:
         self.windows.epochs += opens_epoch
         for one in feeding:
             if one.facts is not None:
-                one.facts(self)
+                self.note_batch(one.facts)
                 one.facts = None
 
     def note(self, kind: str, values: dict[str, Any]) -> None:
@@ -112,6 +113,12 @@ class Recorder:
         if changed:
             self._facts.update({(kind, name): value for name, value in changed.items()})
             self.writer.add(kind, step=self.windows.steps, values=changed)
+
+    def note_batch(self, facts: dict[str, dict[str, Any]]) -> None:
+        """Record a training batch's shapes and, if it is the first of its pass, the facts of its loader."""
+        self.writer.add("batch", step=self.windows.steps, **facts.pop("batch"))
+        for kind, values in facts.items():
+            self.note(kind, values)
 
     def add_to_stopwatch(self, name: str, seconds: float) -> None:
         """Time a span of the user's own. These may overlap anything, so they stay out of the phases."""
@@ -126,7 +133,7 @@ class Recorder:
     def fail(self, part: str, error: Exception) -> None:
         if os.environ.get(records.ENV_STRICT):
             raise error
-        self.warn(f"torchwhy turned off {part}, so its time may be in the wrong phase: {error!r}")
+        self.warn(f"torchwhy turned off {part}, so this report may be missing something: {error!r}")
 
     def mark(self) -> int:
         """Bring the file up to date in mid-run, and give the number of windows in it."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import random
 import sys
+import threading
 import time
+from contextlib import suppress
 from types import CodeType
 
 from . import records
@@ -15,9 +17,11 @@ if sys.platform == "linux":
     from resource import RUSAGE_THREAD, getrusage
 
 # At the default of 5 ms, a burst of Python between two torch calls ends before the sampler gets the GIL.
-_SHORT_SWITCH_S = 1e-5
-_FASTEST_S = 0.005
-_SLOWEST_S = 0.05
+_SHORT_SWITCH_S = 2e-5
+# The pause between samples: 100 a second at first, 30 after 10 s of training, and 10 from 45 s on.
+_FASTEST_S = 0.01
+_SLOWEST_S = 0.1
+_BEFORE_TRAINING_S = 0.04
 _SAMPLES_TO_SLOW_DOWN = 400
 # Another thread counts as busy once it has moved between this share of recent samples.
 _BUSY_SHARE = 0.25
@@ -39,12 +43,18 @@ class Sampler:
         self._others: dict[int, tuple[CodeType, int]] = {}
         self._others_busy = 0.0
 
+    @staticmethod
+    def prepare_thread() -> None:
+        """Linux lets a thread's timers run 50 µs late, which would hide the last tenth of a 1 ms burst."""
+        with suppress(OSError, AttributeError), open(f"/proc/{threading.get_native_id()}/timerslack_ns", "r+") as file:
+            file.write("1")
+
     def wait_and_sample(self, thread: int, native_thread: int, training: bool) -> None:
         """The rate starts high, for short runs, and falls as samples pile up, for long ones."""
         self._taken_in_training += training
-        pause = _FASTEST_S * (1 + self._taken_in_training / _SAMPLES_TO_SLOW_DOWN) if training else _SLOWEST_S / 2
+        pause = _FASTEST_S * (1 + (self._taken_in_training / _SAMPLES_TO_SLOW_DOWN) ** 2)
         waits = _waits()
-        time.sleep(min(pause, _SLOWEST_S) * self._random.uniform(0.5, 1.5))
+        time.sleep((min(pause, _SLOWEST_S) if training else _BEFORE_TRAINING_S) * self._random.uniform(0.5, 1.5))
         span = self._timeline.current
         stack, positions = read_stack(thread)
         # One wait is the sleep. Any more were for the GIL, so the training thread was holding it.

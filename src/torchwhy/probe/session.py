@@ -6,12 +6,11 @@ import atexit
 import os
 import sys
 import threading
-import time
 from typing import Any, Callable, ClassVar
 
 from .hooks import dynamo, libraries
-from .hooks.imports import ImportWatcher
-from .hooks.lightning import PACKAGES, LightningHooks
+from .hooks.imports import LIGHTNING_PACKAGES, ImportWatcher
+from .hooks.lightning import LightningHooks
 from .hooks.patching import Patcher
 from .hooks.pytorch import TorchHooks
 from .recorder import Recorder
@@ -20,12 +19,14 @@ from .recorder import Recorder
 class Session:
     active: ClassVar[Session | None] = None
 
-    def __init__(self, folder: str, started: float, step_limit: int = 0) -> None:
+    def __init__(
+        self, folder: str, started: float | None = None, step_limit: int = 0, watcher: ImportWatcher | None = None
+    ) -> None:
         self.recorder = Recorder(folder, started, step_limit)
         self.lightning: dict[str, LightningHooks] = {}
         self._dormant = False
         self._patcher = Patcher(self._fail)
-        self._watcher = ImportWatcher()
+        self._watcher = watcher or ImportWatcher()
 
     def start_for_process(self) -> None:
         """Record until the process ends."""
@@ -48,7 +49,7 @@ class Session:
         self._when_imported("torch._dynamo", lambda module: dynamo.install(self, self._patcher, module))
         for name in libraries.MODULES:
             self._when_imported(name, lambda module: libraries.install(self, self._patcher, module))
-        for name in PACKAGES:
+        for name in LIGHTNING_PACKAGES:
             self._when_imported(name, self._hook_lightning)
 
     def _hook_lightning(self, package: Any) -> None:
@@ -72,7 +73,7 @@ class Session:
 
     def _wake(self) -> None:
         self._dormant = False
-        self.recorder = Recorder(self.recorder.folder, time.perf_counter(), self.recorder.step_limit)
+        self.recorder = Recorder(self.recorder.folder, None, self.recorder.step_limit)
         self.recorder.start()
         self.torch.forget()
         # The children of multiprocessing skip atexit.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Callable, Dict, List, Tuple
+import time
+from typing import Dict, List, Tuple
 
 # Seconds and count for each stack and thread state.
 Samples = Dict[Tuple[int, str], List[float]]
@@ -11,6 +12,9 @@ _TRAINING_PHASES = frozenset({"data", "transfer", "forward", "backward", "optimi
 # A callback, a logger, a checkpoint or an evaluation pass keeps the time of any model or loader that it runs.
 _KEEPS_ITS_OWN = frozenset({"validation", "test", "predict", "callbacks", "logging", "checkpoint", "compile"})
 _MOST_SPANS = 4096
+
+# Tests replace this.
+clock = time.perf_counter
 
 
 class Span:
@@ -115,9 +119,9 @@ class Span:
 
 
 class Timeline:
-    def __init__(self, clock: Callable[[], float], started: float) -> None:
+    def __init__(self, started: float | None = None) -> None:
         self.clock = clock
-        self.started = self.since = started
+        self.started = self.since = clock() if started is None else started
         self.spans: list[Span] = []
         self.seconds: list[float] = []
         self.in_step: list[bool] = []

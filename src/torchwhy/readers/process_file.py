@@ -13,6 +13,12 @@ from ..probe import records
 
 Json = dict[str, Any]
 
+# Facts that rules do arithmetic on.
+_NUMBERS = {
+    "usable_cores", "threads", "loader.num_workers", "loader.batch_size", "checkpoint_bytes", "parameter_tensors",
+    "trainable_parameters", "dataset_length", "accumulation", "rank", "world_size",
+}  # fmt: skip
+
 
 @dataclass
 class Process:
@@ -70,7 +76,7 @@ def check_format(version: object) -> None:
         raise TorchwhyError(f"This recording is in format {version}, from a newer torchwhy: upgrade to read it.")
 
 
-def _seconds(value: Any) -> float:
+def _amount(value: Any) -> float:
     if not math.isfinite(value) or value < -1e-6:
         raise ValueError(value)
     return max(0.0, float(value))
@@ -83,7 +89,7 @@ def _count(value: Any) -> int:
 
 
 def _phases(values: Json) -> dict[str, float]:
-    return {PHASES[PHASES.index(phase)]: _seconds(seconds) for phase, seconds in values.items()}
+    return {PHASES[PHASES.index(phase)]: _amount(seconds) for phase, seconds in values.items()}
 
 
 class _Reader:
@@ -104,6 +110,10 @@ class _Reader:
             raise ValueError("a file has one header, in its first line")
         if kind in ("settings", "work", "origins"):
             for name, value in record["values"].items():
+                if name in _NUMBERS:
+                    if value is None:
+                        continue
+                    _amount(value)
                 self._process.facts.setdefault(kind, {}).setdefault(name, []).append((_count(record["step"]), value))
         elif handler := getattr(self, f"_read_{kind}", None):  # Later releases may add kinds to this format.
             handler(record)
@@ -111,7 +121,7 @@ class _Reader:
     def _read_header(self, record: Json) -> None:
         check_format(record["format"])
         self._has_header = True
-        self._process.pid, self._process.started = record["pid"], _seconds(record["started"])
+        self._process.pid, self._process.started = record["pid"], _amount(record["started"])
 
     def _read_span(self, record: Json) -> None:
         parent = None if record["parent"] is None else self._spans[record["parent"]]
@@ -126,9 +136,9 @@ class _Reader:
         self._stacks[record["id"]] = tuple(self._frames[frame] for frame in record["frames"])
 
     def _read_window(self, record: Json) -> None:
-        spans = {self._spans[span]: Timing(_count(calls), _seconds(time)) for span, calls, time in record["spans"]}
+        spans = {self._spans[span]: Timing(_count(calls), _amount(time)) for span, calls, time in record["spans"]}
         samples = tuple(
-            Sample(self._spans[span], self._stacks[stack], str(state), _seconds(seconds), _count(hits))
+            Sample(self._spans[span], self._stacks[stack], str(state), _amount(seconds), _count(hits))
             for span, stack, state, seconds, hits in record["samples"]
         )
         self._process.windows.append(Window(_count(record["steps"]), _count(record["epochs"]), spans, samples))
@@ -136,7 +146,7 @@ class _Reader:
     def _read_tick(self, record: Json) -> None:
         if record["after"] == len(self._process.windows):
             phases = _phases(record["phases"])
-            self._tick = (record["after"], _seconds(record["elapsed"]), _count(record["steps"]), phases)
+            self._tick = (record["after"], _amount(record["elapsed"]), _count(record["steps"]), phases)
 
     def _read_slowest(self, record: Json) -> None:
         steps = [SlowStep(_count(step["step"]), _phases(step["phases"])) for step in record["steps"]]
@@ -147,7 +157,7 @@ class _Reader:
 
     def _read_stopwatches(self, record: Json) -> None:
         for name, (calls, seconds) in record["values"].items():
-            self._process.stopwatches.append((_count(record["window"]), name, Timing(_count(calls), _seconds(seconds))))
+            self._process.stopwatches.append((_count(record["window"]), name, Timing(_count(calls), _amount(seconds))))
 
     def _read_source(self, record: Json) -> None:
         self._process.code[str(record["file"])] = str(record["text"])
@@ -156,7 +166,7 @@ class _Reader:
         self._process.warnings.append(str(record["text"]))
 
     def _read_end(self, record: Json) -> None:
-        self._process.ended, self._process.end_reason = _seconds(record["ended"]), str(record["reason"])
+        self._process.ended, self._process.end_reason = _amount(record["ended"]), str(record["reason"])
 
     def finish(self) -> Process:
         process = self._process

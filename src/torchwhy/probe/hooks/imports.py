@@ -8,18 +8,28 @@ TYPE_CHECKING = False  # Every Python process of a run loads this file, and impo
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+LIGHTNING_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+# Hooked modules that may be the first to import torch, and so be half imported when recording starts.
+IMPORTERS_OF_TORCH = (*LIGHTNING_PACKAGES, "safetensors.torch", "tensorboardX.writer")
+
 
 class ImportWatcher:
     def __init__(self) -> None:
         self._waiting: dict[str, Callable[[Any], None]] = {}
         self._searching: set[str] = set()
+        self._executing: set[str] = set()
         sys.meta_path.insert(0, self)
 
     def when_imported(self, name: str, callback: Callable[[Any], None]) -> None:
-        if sys.modules.get(name) is not None:
-            callback(sys.modules[name])
+        module = sys.modules.get(name)
+        if module is not None and name not in self._executing:
+            callback(module)
         else:
             self._waiting[name] = callback
+
+    def expect(self, name: str) -> None:
+        """Watch a module whose callback may be given only when its import is already under way."""
+        self.when_imported(name, lambda _module: None)
 
     def close(self) -> None:
         self._waiting.clear()
@@ -48,7 +58,11 @@ class ImportWatcher:
                 execute(module)
                 return
             vars(loader).pop("exec_module", None)
-            execute(module)
+            self._executing.add(name)
+            try:
+                execute(module)
+            finally:
+                self._executing.discard(name)
             callback = self._waiting.pop(name, None)
             if callback is not None:
                 callback(module)

@@ -21,8 +21,6 @@ from .pytorch import note_size
 if TYPE_CHECKING:
     from ..session import Session
 
-PACKAGES = ("lightning.pytorch", "pytorch_lightning")
-
 _TRAINER_SETTINGS = {
     "trainer.detect_anomaly": "_detect_anomaly",
     **{
@@ -57,6 +55,8 @@ class LightningHooks:
         self._find_span = patcher.guard("its reading of Lightning's actions", self._classify)
         self.start_action = patcher.guard("its reading of Lightning's actions", self._start)
         self.stop_action = patcher.guard("its reading of Lightning's actions", self._stop)
+        self._hook_trainer = patcher.guard("its hooks on callbacks and loggers", self._hook_parts)
+        self._settings = patcher.guard("its reading of the Trainer's settings", _settings)
         self._open_step = span_opener(session, "training step", "other", "step")
         self._open_save = span_opener(session, "Trainer.save_checkpoint", "checkpoint")
         self.on_failure: list[Callable[[], None]] = []
@@ -106,7 +106,7 @@ class LightningHooks:
         else:
             span = recorder.timeline.current.child(name)
             span.__enter__()
-        self._hook_parts(trainer)
+        self._hook_trainer(trainer)
         recorder.note("work", {"framework": "lightning"})
         return span, outermost
 
@@ -159,11 +159,11 @@ class LightningHooks:
         span = span_opener(self._session, "fit loop", "other", "epoch")()
         if span is not None:
             trainer, recorder = args[0].trainer, self._session.recorder
-            self._hook_parts(trainer)  # Again: `configure_callbacks` has run by now.
+            self._hook_trainer(trainer)  # Again: `configure_callbacks` has run by now.
             self._session.torch.forget()
             self._first_step = recorder.windows.steps
             recorder.settings_due = True
-            recorder.note("settings", _settings(trainer))
+            recorder.note("settings", self._settings(trainer) or {})
             recorder.note("origins", {"trainer": self._trainers.get(id(trainer)), "fit": recorder.code.caller()})
         return span
 

@@ -6,11 +6,10 @@ import sys
 import weakref
 from contextlib import suppress
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any
 
 from .. import describe
 from ..plain_loop import Pass
-from ..recorder import Recorder
 from ..timeline import Span
 from .patching import Patcher, span_opener
 from .peek import Peek
@@ -22,10 +21,9 @@ if TYPE_CHECKING:
 class _Trip:
     """What is known of one iterator. Kept beside it, since anything set on it could end up pickled."""
 
-    def __init__(self, loader: Any) -> None:
-        self.loader = weakref.ref(loader)
-        self.awaits_workers = bool(loader.num_workers)
-        self.described = False
+    def __init__(self, facts: dict[str, dict[str, Any]], awaits_workers: bool) -> None:
+        self.facts = facts
+        self.awaits_workers = awaits_workers
 
 
 class LoaderHooks:
@@ -38,6 +36,9 @@ class LoaderHooks:
         self._open_fetch = span_opener(session, "DataLoader.__next__", "data")
         self._open_start = span_opener(session, "start loader", "data", "epoch")
         self._open_first = span_opener(session, "first batch from workers", "data", "epoch")
+        # Guarded apart, so that an odd dataset or batch costs its description and not the timing.
+        self._loader_facts = patcher.guard("its description of loaders", self._describe)
+        self._tensors_in = patcher.guard("its description of batches", describe.tensors_in)
         module = sys.modules["torch.utils.data.dataloader"]
         patcher.around(module.DataLoader, "__init__", self._created)
         patcher.around(module.DataLoader, "__iter__", self._begin_iteration, self._end_iteration)
@@ -67,7 +68,7 @@ class LoaderHooks:
         if span is not None:
             span.__exit__()
         if iterator is not None:
-            self._trips[iterator] = _Trip(loader)
+            self._trips[iterator] = _Trip(self._loader_facts(loader) or {}, bool(loader.num_workers))
         if plain:
             self._session.recorder.plain.end_iteration(iterator)
 
@@ -100,29 +101,22 @@ class LoaderHooks:
             recorder.plain.end_fetch(one, got_batch=error is None)
         if error is not None or (one is None and (span is None or span.phase != "data")):
             return
-        if (recorder.batch_due or (trip and not trip.described)) and (one is None or one.unused_batches == 1):
-            facts = self._facts(trip, describe.tensors_in(self._torch, batch))
+        if (recorder.batch_due or (trip and trip.facts)) and (one is None or one.unused_batches == 1):
+            facts = {"batch": {"tensors": self._tensors_in(self._torch, batch) or []}}
+            if trip is not None:
+                facts, trip.facts = {**facts, **trip.facts}, {}
             if one is None:
-                facts(recorder)
+                recorder.note_batch(facts)
             else:
                 one.facts = facts  # Noted only if a backward pass shows that this is a training batch.
         if self._peek.attempts_left and recorder.windows.steps:
             self._peek.arm()
 
-    def _facts(self, trip: _Trip | None, tensors: object) -> Callable[[Recorder], None]:
-        loader = trip.loader() if trip and not trip.described else None
-        settings, work, origins = {}, {}, {}
-        if trip is not None:
-            trip.described = True
-        if loader is not None:
-            settings = describe.loader_settings(loader)
-            work = {"dataset_length": describe.dataset_length(self._torch, loader.dataset)}
-            with suppress(TypeError):
-                origins = {"loader": self._origins.get(loader)}
-
-        def note(recorder: Recorder) -> None:
-            recorder.writer.add("batch", step=recorder.windows.steps, tensors=tensors)
-            for kind, values in (("settings", settings), ("work", work), ("origins", origins)):
-                recorder.note(kind, values)
-
-        return note
+    def _describe(self, loader: Any) -> dict[str, dict[str, Any]]:
+        facts = {
+            "settings": describe.loader_settings(loader),
+            "work": {"dataset_length": describe.dataset_length(self._torch, loader.dataset)},
+        }
+        with suppress(TypeError):
+            facts["origins"] = {"loader": self._origins.get(loader)}
+        return facts

@@ -32,6 +32,9 @@ class TorchHooks:
         self._open_closure = span_opener(session, "closure", "forward")
         self._open_save = span_opener(session, "torch.save", "checkpoint")
         self._modules_loaded = 0
+        # Guarded apart, so that a failure to describe the job leaves the timing alone.
+        self._note_settings = patcher.guard("its reading of settings", self._read_settings)
+        self._note_update = patcher.guard("its description of optimizers", self._count_update)
         self.forget()
 
         patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call)
@@ -72,7 +75,7 @@ class TorchHooks:
         else:
             span = self._open_backward()
         if recorder.settings_due and span is not None and span.scope == "step":
-            self._read_settings(recorder)
+            self._note_settings(recorder)
         return span
 
     def _call_site(self) -> Hashable:
@@ -129,7 +132,7 @@ class TorchHooks:
             span.__enter__()
         self._stepping = [span]
         if span.scope == "step":
-            self._count_update(recorder, optimizer)
+            self._note_update(recorder, optimizer)
         if not plain or not callable(closure):
             return None
         timed = self._patcher.wrap("its hook on closures", closure, self._open_closure, close_span)

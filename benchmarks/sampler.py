@@ -1,0 +1,42 @@
+"""Compare the sampled share of 1 ms bursts of pure Python with their timed share: python benchmarks/sampler.py"""
+
+import tempfile
+import time
+
+import torch
+
+import torchwhy
+
+SECONDS = 15
+
+
+def burst() -> None:
+    end = time.perf_counter() + 0.001
+    while time.perf_counter() < end:
+        pass
+
+
+def measure(products: int) -> tuple[float, float]:
+    weight, matrix = torch.ones(1, requires_grad=True), torch.randn(256, 256)
+    timed_s = 0.0
+    with tempfile.TemporaryDirectory() as folder:
+        with torchwhy.record(folder) as run:
+            (weight * 2).backward()
+            end = time.perf_counter() + SECONDS
+            while time.perf_counter() < end:
+                for _ in range(8):
+                    started = time.perf_counter()
+                    burst()
+                    timed_s += time.perf_counter() - started
+                    for _ in range(products):
+                        matrix @ matrix
+                (weight * 2).backward()
+        forward_s = run.result.phases["forward"]
+        sampled_s = sum(row.total_s for row in run.result.rows if row.name.startswith("burst ("))
+    return timed_s / forward_s, sampled_s / forward_s
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for count in (12, 5, 2):
+        print("timed {:.1%}  sampled {:.1%}".format(*measure(count)), flush=True)

@@ -1,0 +1,91 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from torchwhy.cli import main
+
+JOBS = Path(__file__).with_name("jobs")
+TORCHWHY = [sys.executable, "-m", "torchwhy"]
+
+
+def environment(**extra):
+    return {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", **extra}
+
+
+def execute(*command, **variables):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, env=environment(**variables))
+
+
+def torchwhy(*words, **variables):
+    """The command, in a process of its own."""
+    return execute(*TORCHWHY, *words, **variables)
+
+
+def invoke(*words, input=None):
+    """The command, in this process."""
+    return CliRunner().invoke(main, list(map(str, words)), input=input, catch_exceptions=False)
+
+
+def as_json(*words):
+    result = invoke(*words, "--format", "json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def write_script(text, name="train.py"):
+    path = Path(name).absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text))
+    return path
+
+
+def old_lightning(version):
+    """The folder that `make test` installs an old pytorch-lightning in."""
+    folder = Path(sys.prefix) / "old-lightning" / version
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"pytorch-lightning {version} is not in {folder}")
+    return str(folder)
+
+
+def spin(seconds):
+    """Keep the interpreter busy."""
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
+
+
+def causes(run):
+    return [finding.cause for finding in run.findings]
+
+
+def rows(run, name, kind="action"):
+    return [row for row in run.rows if row.kind == kind and name in row.name]
+
+
+def calls(run, name, phase=None):
+    return sum(row.calls or 0 for row in rows(run, name) if phase in (None, row.phase))
+
+
+class Clock:
+    """Time passes only when a test says so, which makes phases exact."""
+
+    def __init__(self):
+        self.now = 1000.0
+
+    def __call__(self):
+        return self.now
+
+    def spend(self, seconds):
+        self.now += seconds
+
+
+def spent(run):
+    """The phases that took any time on a `Clock`."""
+    return {phase: round(seconds, 6) for phase, seconds in run.phases.items() if seconds > 1e-7}

@@ -1,0 +1,68 @@
+import warnings
+
+import pytest
+import torch
+from helpers import calls
+from torch import nn
+from torch.utils.data import DataLoader
+
+import torchwhy
+
+
+def train(style):
+    """The graphs that dynamo built, the warnings given, and the weights."""
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    graphs = []
+
+    def backend(graph, _inputs):
+        graphs.append(len(graph.graph.nodes))
+        return graph.forward
+
+    model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    forward = torch.compile(model, backend=backend, fullgraph=True) if style == "model" else model
+    update = torch.compile(optimizer.step, backend=backend) if style == "optimizer" else optimizer.step
+
+    def step(batch):
+        model.train()
+        loss = forward(batch).sum()
+        optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        update()
+
+    step = torch.compile(step, backend=backend) if style == "step" else step
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        for batch in DataLoader(torch.randn(24, 4), batch_size=2):
+            step(batch)
+    messages = {str(warning.message) for warning in caught if warning.category is UserWarning}
+    return graphs, messages, [parameter.tolist() for parameter in model.parameters()]
+
+
+@pytest.mark.parametrize("style", ["model", "step", "optimizer"])
+def test_recording_changes_nothing_that_is_compiled(style):
+    train(style)
+    alone = train(style)
+    with torchwhy.record() as run:
+        recorded = train(style)
+    assert recorded == alone
+    assert run.result.steps == calls(run.result, "backward") == 12
+    assert run.result.phases["compile"] > 0
+    assert "compile" not in run.result.steady.phases
+
+
+def test_scripting_and_copying_still_work():
+    import copy
+    import pickle
+
+    with torchwhy.record():
+        model = nn.Linear(2, 2)
+        optimizer = torch.optim.Adam(model.parameters())
+        loader = DataLoader(torch.ones(4, 2))
+        for batch in loader:
+            model(batch).sum().backward()
+            optimizer.step()
+        assert b"torchwhy" not in pickle.dumps((model, optimizer, loader, torch.save))
+        assert torch.equal(torch.jit.script(copy.deepcopy(model)).eval()(batch), model(batch))

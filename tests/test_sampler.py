@@ -1,0 +1,81 @@
+import gc
+import sys
+import threading
+import time
+import weakref
+
+import pytest
+import torch
+from helpers import rows, spin
+
+import torchwhy
+from torchwhy.probe.stacks import read_stack
+
+
+def burst():
+    spin(0.001)
+
+
+def test_short_bursts_of_python_are_seen():
+    """An ordinary sampler thread gives them nothing. How close the share is, benchmarks/sampler.py measures."""
+    weight, matrix = torch.ones(1, requires_grad=True), torch.randn(256, 256)
+    with torchwhy.record() as run:
+        for _ in range(2000):
+            burst()
+            matrix @ matrix
+            (weight * 2).backward()
+    assert rows(run.result, "burst (", "function")[0].total_s > 0.5
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_reading_a_stack_leaves_the_collector_as_it_was(collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        stack, _ = read_stack(threading.get_ident())
+        assert read_stack(-1)[0] == []
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
+    assert [code.co_name for code, _ in stack[:2]] == ["read_stack", sys._getframe().f_code.co_name]
+
+
+def test_no_tensor_is_kept_alive():
+    def step(weight):
+        batch = torch.ones(4)
+        loss = (batch * weight).sum()
+        spin(0.03)
+        loss.backward()
+        return weakref.ref(batch), weakref.ref(loss)
+
+    model = torch.nn.Linear(4, 4)
+    with torchwhy.record():
+        assert [reference() for _ in range(6) for reference in step(model.bias)] == [None] * 12
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 20
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+def test_the_switch_interval_yields_to_busy_threads_and_to_the_script():
+    default, busy = sys.getswitchinterval(), True
+
+    def work():
+        while busy:
+            spin(0.0001)
+            sum(range(100))
+
+    with torchwhy.record():
+        assert wait_until(lambda: sys.getswitchinterval() < default)
+        thread = threading.Thread(target=work)
+        thread.start()
+        restored = wait_until(lambda: sys.getswitchinterval() == default)
+        sys.setswitchinterval(0.125)
+        busy = False
+        thread.join()
+    chosen = sys.getswitchinterval()
+    sys.setswitchinterval(default + 1e-7)
+    assert restored
+    assert chosen == 0.125
