@@ -1,0 +1,34 @@
+PYTHON ?= python3
+PIP = bin/python -m pip install --quiet --disable-pip-version-check
+OLD_LIGHTNING = $(addprefix .venv-test/old-lightning/,1.5.0 1.6.0 1.9.5)
+
+.PHONY: demo test lint benchmark
+
+demo: .venv-demo/installed
+	@.venv-demo/bin/torchwhy demo
+
+test: .venv-test/installed $(OLD_LIGHTNING)
+	.venv-test/bin/pytest --numprocesses 2 --quiet $(ARGS)
+
+lint: .venv-test/installed
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
+
+benchmark: .venv-test/installed
+	.venv-test/bin/python benchmarks/sampler.py
+	.venv-test/bin/python benchmarks/overhead.py
+
+.PRECIOUS: .venv-%/installed
+.venv-%/installed: pyproject.toml $(wildcard requirements/*.txt)
+	@echo "Setting up .venv-$*. This takes a few minutes, once."
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/$(PIP) --requirement requirements/$*.txt --editable .
+	@touch $@
+
+# Each in a folder of its own, which the tests put on PYTHONPATH, so that they all share one torch.
+.venv-test/old-lightning/%: | .venv-test/installed
+	.venv-test/$(PIP) --no-deps --upgrade --target $@.partial pytorch-lightning==$* \
+		torchmetrics==0.7.3 pyDeprecate==0.3.1 setuptools==69.5.1 future==1.0.0 six==1.17.0
+	@mv $@.partial $@
