@@ -74,7 +74,7 @@ class TorchHooks:
             recorder.plain.begin_training(span, self._call_site, after_forward=True)
         else:
             span = self._open_backward()
-        if recorder.settings_due and span is not None and span.scope == "step":
+        if recorder.settings_due and recorder.timeline.current.scope == "step":
             self._note_settings(recorder)
         return span
 
