@@ -84,7 +84,7 @@ class Profiler(_Base):  # type: ignore[misc]
         if self._hooks is not None:
             self._hooks.on_failure.append(self.describe)
             # The stage began before the hooks were there to see it.
-            if session.recorder.plain.in_charge:
+            if session.recorder.timeline.current.in_script:
                 self._hooks.begin_stage(trainer)
 
     def _end_recording(self) -> None:

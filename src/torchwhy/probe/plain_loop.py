@@ -39,7 +39,7 @@ class PlainLoop:
         self._starting = timeline.provisional("fetch batch")
         self._passes: dict[int, Pass] = {}
         self._open: list[Pass] = []
-        self._feeding: list[Pass] = []
+        self._feeder: Pass | None = None
         self._actions: set[Hashable] = set()
         self._repeats = 0
         self._evaluating: int | None = None
@@ -51,15 +51,10 @@ class PlainLoop:
         self._rest_of_epoch = timeline.root("between epochs", "other", "epoch")
         self._validation = timeline.root("evaluation", "validation", "evaluation")
 
-    @property
-    def in_charge(self) -> bool:
-        """Whether the thread is in the script's own loop, rather than inside some timed call."""
-        current = self._timeline.current
-        return current.parent is None and not current.name
-
-    @property
-    def fed_by_loader(self) -> bool:
-        return self._repeats <= _MOST_REPEATS_PER_BATCH and any(one.iterator() is not None for one in self._feeding)
+    def _is_fed(self) -> bool:
+        """Whether a loader is setting the pace of the steps."""
+        feeder = self._feeder
+        return feeder is not None and self._repeats <= _MOST_REPEATS_PER_BATCH and feeder.iterator() is not None
 
     def begin_iteration(self) -> None:
         self._place_loose(self._starting)
@@ -71,17 +66,20 @@ class PlainLoop:
         if iterator is None:
             self._starting.move_into(self._between)
         else:
-            one = self._passes[id(iterator)] = Pass(self._timeline, iterator)
+            one = self._new_pass(iterator)
             one.fetching, self._starting = self._starting, one.fetching
             self._keep_open(one)
 
     def begin_fetch(self, iterator: object, with_grad: bool) -> Pass:
         one = self._passes.get(id(iterator))
         if one is None or one.iterator() is not iterator:
-            one = self._passes[id(iterator)] = Pass(self._timeline, iterator)
+            one = self._new_pass(iterator)
         self._place_loose(one.fetching)
         one.with_grad = with_grad
-        self._keep_open(one)
+        if self._open:
+            self._keep_open(one)
+        else:
+            self._open = [one]
         return one
 
     def end_fetch(self, one: Pass, got_batch: bool) -> None:
@@ -96,7 +94,7 @@ class PlainLoop:
         self._evaluating = None
         if one.trained:
             self._between = self._rest_of_epoch
-            self._feeding = []
+            self._feeder = None
 
     def _keep_open(self, one: Pass) -> None:
         if one in self._open:
@@ -104,56 +102,60 @@ class PlainLoop:
         self._open.append(one)
         if len(self._open) > _MOST_OPEN_PASSES:
             self._place_unused(self._open.pop(0))
-        if len(self._passes) > 4 * _MOST_OPEN_PASSES:
-            self._passes = {key: known for key, known in self._passes.items() if known.iterator() is not None}
+
+    def _new_pass(self, iterator: object) -> Pass:
+        self._passes = {key: known for key, known in self._passes.items() if known.iterator() is not None}
+        one = self._passes[id(iterator)] = Pass(self._timeline, iterator)
+        return one
 
     def begin_training(self, span: Span, action: Callable[[], Hashable], after_forward: bool) -> None:
         """A backward pass or an optimizer step begins. `action` gives what tells it from the step's other ones."""
         self._timeline.switch(span)
         span.calls += 1
         self._evaluating = None
-        feeding = self._take_feeding_passes() if self._open else []
+        feeding = self._open
+        if feeding and not (len(feeding) == 1 and feeding[0].trained and feeding[0].unused_batches):
+            feeding = self._feeding_passes()
         if feeding:
-            self._feeding, self._repeats = feeding, 0
-            self._actions.clear()
-            self._loose.move_into(self._between)
-            self._begin(feeding, not feeding[-1].trained and feeding[-1].iterator() is not None)
-            for one in feeding:
-                one.trained, one.unused_batches = True, 0
-                one.fetching.move_into(self._data)
-                one.body.move_into(self._forward)
-            # Finding the call site is slow, and is needed only if the loader stops setting the pace.
-            if after_forward and self.fed_by_loader:
-                self._actions.add(None)
-                return
+            self._open = []
+            self._begin_fed_step(feeding)
         elif self._between is self._startup:
             self._loose.move_into(self._startup)
-            self._actions.clear()
             self._begin([], False)
-        elif self._is_repeat(action(), after_forward):
-            self._actions.clear()
-            self._begin([], False)
-        if not self.fed_by_loader or not after_forward:
-            self._actions.add(action())
-        self._loose.move_into(self._forward if after_forward else self._rest_of_step)
+        fed = self._is_fed()
+        if fed and after_forward:
+            # Finding a backward pass's line is slow, and is needed only if the loader stops setting the pace.
+            self._actions.add(None)
+        else:
+            this = action()
+            if fed:
+                self._repeats += this in self._actions
+            elif this in self._actions or (after_forward and None in self._actions):
+                # With no fetch to mark it, a step begins where an action of the last one comes round again.
+                self._begin([], False)
+            self._actions.add(this)
+        if not feeding or self._loose.seconds[0]:
+            self._loose.move_into(self._forward if after_forward else self._rest_of_step)
 
-    def _is_repeat(self, action: Hashable, after_forward: bool) -> bool:
-        """With no fetch to mark it, a step begins where an action of the last one comes round again."""
-        if self.fed_by_loader:
-            self._repeats += action in self._actions and not after_forward
-            return False
-        # The first backward of a step that began with a fetch is listed as None.
-        return action in self._actions or (after_forward and None in self._actions)
+    def _begin_fed_step(self, feeding: list[Pass]) -> None:
+        last = self._feeder = feeding[-1]
+        self._repeats = 0
+        self._begin(feeding, not last.trained and last.iterator() is not None)
+        for one in feeding:
+            one.trained, one.unused_batches = True, 0
+            one.fetching.move_into(self._data)
+            one.body.move_into(self._forward)
 
     def _begin(self, feeding: list[Pass], opens_epoch: bool) -> None:
         self._between = self._rest_of_step
+        self._actions.clear()
         self._begin_step(feeding, opens_epoch)
         self._forward.calls += 1
 
     def end_training(self) -> None:
         self._timeline.switch(self._loose)
 
-    def _take_feeding_passes(self) -> list[Pass]:
+    def _feeding_passes(self) -> list[Pass]:
         feeding = []
         for one in self._open:
             # No one sign is enough: zipped loaders are not all fetched last, and summed losses use several batches.

@@ -98,7 +98,8 @@ class Recorder:
             self._settings_read_at = self.timeline.since
 
     def _begin_plain_step(self, feeding: list[Pass], opens_epoch: bool) -> None:
-        self.stop_if_at_limit()
+        if self.step_limit:
+            self.stop_if_at_limit()
         self.begin_step()
         self.windows.steps += 1
         self.windows.epochs += opens_epoch
@@ -138,7 +139,7 @@ class Recorder:
     def mark(self) -> int:
         """Bring the file up to date in mid-run, and give the number of windows in it."""
         if self.thread == threading.get_ident():
-            if self.plain.in_charge:
+            if self.timeline.current.in_script:
                 self.plain.settle()
             self.timeline.switch(self.timeline.current)
             self._cut()

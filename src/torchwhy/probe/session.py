@@ -63,7 +63,7 @@ class Session:
         if self._dormant:
             self._wake()
             return True
-        if not recorder.thread or not recorder.plain.in_charge:
+        if not recorder.thread or not recorder.timeline.current.in_script:
             return False
         trained = recorder.windows.steps or recorder.ran_a_stage
         if trained and any(thread.ident == recorder.thread for thread in threading.enumerate()):

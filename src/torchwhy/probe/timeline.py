@@ -29,6 +29,7 @@ class Span:
         "calls",
         "children",
         "id",
+        "in_script",
         "name",
         "parent",
         "phase",
@@ -48,6 +49,8 @@ class Span:
         self.children: dict[str, Span] = {}
         self.samples: Samples = {}
         self.calls = 0
+        # Whether this is the script's own loop, where a plain loop's events count, rather than some timed call.
+        self.in_script = not name
         # Kept spans share one list, so that a snapshot of them all is one copy.
         self.seconds = timeline.seconds if kept else []
         self.id = len(self.seconds)
@@ -108,7 +111,8 @@ class Span:
             samples, self.samples = self.samples, {}
             for key, (seconds, count) in list(samples.items()):
                 target.add_sample(key, seconds, count)
-        for name, child in self.children.items():
+        for name in self.children:
+            child = self.children[name]
             if child.calls:
                 child.move_into(target.children.get(name) or target.child(name, *child.asked))
 

@@ -98,7 +98,7 @@ class LightningHooks:
         recorder = self._session.recorder
         recorder.ran_a_stage = True
         name = f"Trainer.{describe.plain(trainer.state.fn)}"
-        outermost = recorder.plain.in_charge
+        outermost = recorder.timeline.current.in_script
         if outermost:
             span = recorder.timeline.root(name, "startup", "startup")
             recorder.plain.suspend(span)

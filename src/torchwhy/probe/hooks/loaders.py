@@ -57,7 +57,7 @@ class LoaderHooks:
             return None
         self._peek.disarm()
         self._session.torch.recover()
-        plain = recorder.plain.in_charge
+        plain = recorder.timeline.current.in_script
         if plain:
             recorder.stop_if_at_limit()
             recorder.plain.begin_iteration()
@@ -78,10 +78,11 @@ class LoaderHooks:
             return None
         if self._peek.armed:
             self._peek.disarm()
-        self._session.torch.recover()
+        if recorder.timeline.current.phase == "optimizer":
+            self._session.torch.recover()
         trip = self._trips.get(args[0])
         one = span = None
-        if recorder.plain.in_charge:
+        if recorder.timeline.current.in_script:
             if recorder.step_limit:
                 recorder.stop_if_at_limit()
             one = recorder.plain.begin_fetch(args[0], self._torch.is_grad_enabled())

@@ -61,7 +61,7 @@ class TorchHooks:
             self._session.recorder.before_cut.append(self._read_settings_at_end)
 
     def _begin_backward(self, _args: object) -> Span | None:
-        if not self._session.claim():
+        if self._session.recorder.thread != get_ident() and not self._session.claim():
             return None
         recorder = self._session.recorder
         if self.peek.armed:
@@ -69,7 +69,7 @@ class TorchHooks:
         if self._stepping and self._stepping[0].parent is None and self._closures_timed:
             self.recover()
         span: Span | None
-        if recorder.plain.in_charge:
+        if recorder.timeline.current.in_script:
             span = recorder.timeline.root("backward", "backward", "step")
             recorder.plain.begin_training(span, self._call_site, after_forward=True)
         else:
@@ -111,7 +111,7 @@ class TorchHooks:
         self._patcher.around(module.Optimizer, "add_param_group", hook_class)
 
     def _begin_optimizer(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not self._session.claim():
+        if self._session.recorder.thread != get_ident() and not self._session.claim():
             return None
         recorder = self._session.recorder
         current = recorder.timeline.current
@@ -121,7 +121,7 @@ class TorchHooks:
             self._stepping.append(current)
             return None
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
-        plain = recorder.plain.in_charge
+        plain = recorder.timeline.current.in_script
         if self.peek.armed and not callable(closure):
             self.peek.disarm()
         if plain:
@@ -197,12 +197,12 @@ class TorchHooks:
         recorder = self._session.recorder
         # `train` calls itself for each submodule; the caller is two frames above this one.
         outermost = sys._getframe(2).f_code is not self._train_code
-        if outermost and recorder.thread == get_ident() and recorder.plain.in_charge:
+        if outermost and recorder.thread == get_ident() and recorder.timeline.current.in_script:
             recorder.plain.set_mode(id(args[0]), bool(args[1]) if len(args) > 1 else True)
 
     def _begin_save(self, args: tuple[Any, ...]) -> tuple[Span, Any] | None:
         recorder = self._session.recorder
-        if recorder.thread == get_ident() and recorder.plain.in_charge:
+        if recorder.thread == get_ident() and recorder.timeline.current.in_script:
             recorder.stop_if_at_limit()
         span = self._open_save()
         return None if span is None else (span, args[1] if len(args) > 1 else None)
