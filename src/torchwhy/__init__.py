@@ -7,20 +7,34 @@ from .errors import TorchwhyError
 from .version import __version__
 
 if TYPE_CHECKING:
-    from .api import load
-    from .model import Finding, Location, Run
+    from .api import diff, load
+    from .model import Comparison, Finding, Location, Run
     from .profiler import Profiler
     from .recording import Recording, record
 
-__all__ = ["Finding", "Location", "Profiler", "Recording", "Run", "TorchwhyError", "__version__", "load", "record"]
+__all__ = [
+    "Comparison",
+    "Finding",
+    "Location",
+    "Profiler",
+    "Recording",
+    "Run",
+    "TorchwhyError",
+    "__version__",
+    "diff",
+    "load",
+    "record",
+]
 
 # Loaded on first use: Profiler needs Lightning, and `torchwhy run` should start the script without delay.
 _HOMES = {
+    "Comparison": "model",
     "Finding": "model",
     "Location": "model",
     "Profiler": "profiler",
     "Recording": "recording",
     "Run": "model",
+    "diff": "api",
     "load": "api",
     "record": "recording",
 }

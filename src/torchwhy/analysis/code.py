@@ -1,6 +1,7 @@
 """Questions about the user's source, as kept in the recording. It is parsed, never run."""
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 
@@ -57,6 +58,22 @@ class Code:
                 loops.append(node)
         return loops
 
+    def function_at(self, frame: Frame) -> str:
+        """The function with its class, on any Python. A comprehension or lambda counts as the function around it."""
+        scopes = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+        around = [node for node in self._nodes_around(frame.file, frame.line) if isinstance(node, scopes)]
+        if not around:
+            return "<module>" if self.nodes(frame.file) else frame.function
+        in_class = len(around) > 1 and isinstance(around[-2], ast.ClassDef)
+        return ".".join(node.name for node in around[-2 if in_class else -1 :])
+
+    def line_key(self, frame: Frame) -> str:
+        """A line is known by its text, which survives edits around it, a move, and a move into a LightningModule."""
+        return _bare(self.text(frame.file, frame.line)) or f"{frame.module}:{frame.line}"
+
+    def line_keys(self, file: str) -> set[str]:
+        return set(map(_bare, self._files.get(file, "").split("\n")))
+
     def values_given_to(self, file: str, name: str) -> Iterator[ast.expr]:
         """What is assigned to a variable or attribute, anywhere in the file."""
         for node in self.nodes(file):
@@ -82,6 +99,10 @@ class Code:
             if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == name
         ]
         return self.locate(found[0]) if len(found) == 1 else None
+
+
+def _bare(line: str) -> str:
+    return re.sub(r"\s+#.*|\s+|\bself\.", "", line)
 
 
 def iterated(loop: Loop) -> list[ast.expr]:

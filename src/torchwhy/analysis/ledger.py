@@ -48,6 +48,11 @@ class Slice:
         """The library frames below the user's line."""
         return self.stack if self.own_depth is None else self.stack[self.own_depth + 1 :]
 
+    @property
+    def runs_module(self) -> bool:
+        """Whether the user's line was calling an `nn.Module`, which makes this the model's arithmetic."""
+        return any(frame.module == "torch/nn/modules/module.py" for frame in self.called_frames)
+
 
 def ledger(run: Run) -> list[Slice]:
     warm_up, steady = warmup.split(run)

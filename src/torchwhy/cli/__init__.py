@@ -7,7 +7,9 @@ import click
 from ..errors import TorchwhyError
 from ..version import __version__
 from .demo import demo
+from .diff import diff
 from .output import complain
+from .race import race
 from .report import report
 from .run import run
 
@@ -24,7 +26,9 @@ class _Commands(click.Group):
         return list(self.commands)
 
 
-@click.group(cls=_Commands, commands=[run, report, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=[run, report, diff, race, demo], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="torchwhy")
 def main() -> None:
     """Find out why your PyTorch or Lightning training is slow.

@@ -12,6 +12,9 @@ from ..errors import TorchwhyError
 format_option = click.option(
     "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True, help="Output format."
 )
+steps_option = click.option(
+    "--steps", type=click.IntRange(min=1), metavar="N", help="End the run after N training steps."
+)
 file_option = click.option(
     "-o", "--output", "file", type=click.Path(path_type=Path), metavar="FILE", help="Write to this file."
 )

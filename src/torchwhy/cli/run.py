@@ -8,7 +8,7 @@ import click
 
 from ..errors import TorchwhyError
 from ..launch import Outcome, record_command, resolve_command
-from .output import as_typed, complain, show
+from .output import as_typed, complain, show, steps_option
 
 
 class _KeepsTheScriptsWords(click.Command):
@@ -26,7 +26,7 @@ class _KeepsTheScriptsWords(click.Command):
 @click.option(
     "-o", "--output", "folder", type=click.Path(path_type=Path), metavar="DIR", help="Record into this folder."
 )
-@click.option("--steps", type=click.IntRange(min=1), metavar="N", help="End the run after N training steps.")
+@steps_option
 @click.argument("words", nargs=-1, metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND")
 def run(folder: Path | None, steps: int | None, words: tuple[str, ...]) -> None:
     """Run a training script unchanged, and say why it is slow.

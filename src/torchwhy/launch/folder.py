@@ -32,7 +32,7 @@ def create_folder(chosen: Path | None, command: Sequence[str]) -> tuple[Path, di
         "started": time.time(),
     }
     try:
-        folder = chosen or _new_folder(name_of(masked))
+        folder = chosen or new_folder(name_of(masked))
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise FileExistsError
@@ -46,12 +46,15 @@ def create_folder(chosen: Path | None, command: Sequence[str]) -> tuple[Path, di
     return folder.resolve(), manifest
 
 
-def _new_folder(name: str) -> Path:
-    if not HOME.exists():
-        HOME.mkdir(exist_ok=True)
-        (HOME / ".gitignore").write_text("*\n")
+def new_folder(name: str) -> Path:
     stem = time.strftime("%Y%m%d-%H%M%S-") + re.sub(r"[^\w.]+", "_", name.removesuffix(".py"))[:40]
-    return unused_folder(HOME / stem)
+    try:
+        if not HOME.exists():
+            HOME.mkdir(exist_ok=True)
+            (HOME / ".gitignore").write_text("*\n")
+        return unused_folder(HOME / stem)
+    except OSError as error:
+        raise TorchwhyError(f"Cannot write to {HOME}: {error.strerror}.") from None
 
 
 def unused_folder(wanted: Path) -> Path:

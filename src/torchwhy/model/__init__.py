@@ -1,14 +1,18 @@
 """The frozen types that every other package speaks in."""
 
+from .comparison import Change, Comparison, Part, Verdict
 from .finding import Finding, Grade, Location
 from .run import PHASES, Frame, Row, Run, Sample, SlowStep, Span, Steady, Tensors, Timing, Window
 
 __all__ = [
     "PHASES",
+    "Change",
+    "Comparison",
     "Finding",
     "Frame",
     "Grade",
     "Location",
+    "Part",
     "Row",
     "Run",
     "Sample",
@@ -17,5 +21,6 @@ __all__ = [
     "Steady",
     "Tensors",
     "Timing",
+    "Verdict",
     "Window",
 ]

@@ -1,5 +1,7 @@
 """Figures as people read them."""
 
+from collections.abc import Iterable
+
 
 def duration(seconds: float) -> str:
     size = abs(seconds)
@@ -25,3 +27,13 @@ def size(count: float) -> str:
 
 def counted(count: float, noun: str, plural: str = "") -> str:
     return f"{count:,.0f} {noun if round(count) == 1 else plural or noun + 's'}"
+
+
+def shapes(tensors: Iterable[tuple[str, Iterable[int]]]) -> list[str]:
+    return [f"{dtype}[{', '.join(map(str, shape))}]" for dtype, shape in tensors]
+
+
+def setting(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "none"
+    return f"{value:,}" if type(value) is int else "unset" if value is None else str(value) or '""'

@@ -17,6 +17,7 @@ RawStack = List[Tuple[CodeType, int]]
 
 _DEEPEST = 256
 _MOST_STACKS = 20_000
+_ENTRY = bytes([dis.opmap["RESUME"], 0]) if "RESUME" in dis.opmap else None
 _call = methodcaller("__call__")
 _position = attrgetter("f_code", "f_lasti")
 
@@ -85,7 +86,8 @@ class StackTable:
 
     def _frame(self, code: CodeType, offset: int) -> int | None:
         path, module, user = self._code.describe(code.co_filename)
-        if path.startswith(PROBE_FOLDER):
+        # The interpreter also pauses on entering a function, when the time that has passed was its caller's.
+        if path.startswith(PROBE_FOLDER) or code.co_code[offset : offset + 2] == _ENTRY:
             return None
         function, line = getattr(code, "co_qualname", code.co_name), _line_at(code, offset)
         key = (path, function, line)

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import TorchwhyError
 from ..model import Location, Row, Run, Span, Tensors, Timing, Window
 from ..model.run import by_phase
-from ..model.units import counted
+from ..model.units import counted, shapes
 from ..probe import records
 from .process_file import Json, Process, as_tensors, check_format, read_process
 
@@ -137,18 +137,14 @@ def _launch_time(manifest: Json, process: Process, phase: str) -> list[Window]:
 def _describe_batch(work: dict[str, Any], settings: dict[str, Any], batches: list[Tensors]) -> None:
     inputs = as_tensors(work.pop("model_inputs", ()))
     if inputs:
-        work["model_inputs"] = _shapes(inputs)
+        work["model_inputs"] = shapes(inputs)
     usual = Counter(batches).most_common(1)[0][0] if batches else inputs
     if usual:
-        work["batch"] = _shapes(usual)
+        work["batch"] = shapes(usual)
     # With no batch size on the loader, the first dimension is a guess that holds only if the tensors agree on it.
     leading = {shape[0] for _, shape in usual if shape}
     if settings.get("loader.batch_size") or len(leading) == 1:
         work["batch_size"] = settings.get("loader.batch_size") or leading.pop()
-
-
-def _shapes(tensors: Tensors) -> list[str]:
-    return [f"{dtype}[{', '.join(map(str, shape))}]" for dtype, shape in tensors]
 
 
 def _stopwatch_rows(process: Process, part: range) -> tuple[Row, ...]:

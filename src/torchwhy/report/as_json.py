@@ -1,17 +1,46 @@
-"""Runs as JSON. docs/formats.md lists the fields, which later releases only add to."""
+"""Runs and comparisons as JSON. docs/formats.md lists the fields, which later releases only add to."""
 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..model import Run
+from ..model import Comparison, Run
 
 SCHEMA = 1
 
 
 def render(runs: Sequence[Run]) -> str:
     return dump({"runs": [describe(run) for run in runs]})
+
+
+def render_comparison(comparison: Comparison) -> str:
+    def side(run: Run, step_s: float) -> dict[str, Any]:
+        return {"name": run.name, "source": run.source, "steps": run.steps, "step_s": step_s, "work": run.work}
+
+    return dump(
+        {
+            "ratio": comparison.ratio,
+            "interval": comparison.interval,
+            "verdict": comparison.verdict,
+            "comparable": comparison.comparable,
+            "findings": [asdict(finding) for finding in comparison.findings],
+            "warnings": comparison.warnings,
+            "base": side(comparison.base, comparison.base_step_s),
+            "new": side(comparison.new, comparison.new_step_s),
+            "slower": comparison.slower,
+            "gap_s": comparison.gap_s,
+            "unexplained_s": comparison.unexplained_s,
+            "noise": comparison.noise,
+            "pair_ratios": comparison.pair_ratios,
+            "overall_ratio": comparison.overall_ratio,
+            "per_sample": comparison.per_sample and asdict(comparison.per_sample),
+            "work": [asdict(change) for change in comparison.work],
+            "settings": [asdict(change) for change in comparison.settings],
+            "phases": {name: asdict(part) for name, part in comparison.phases.items()},
+            "apart": [asdict(part) for part in comparison.apart],
+        }
+    )
 
 
 def dump(fields: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from click import style
 
 from ..model import Finding, Row, Run
-from ..model.units import counted, duration, percent
+from ..model.units import counted, duration, percent, setting
 from . import layout
 from .layout import WIDTH, paragraph, printable
 
@@ -143,6 +143,5 @@ def _settings(run: Run) -> Iterator[str]:
     for title, values in (("Work in a step", run.work), ("Settings", run.settings)):
         yield style(title, bold=True) if values else ""
         for name, value in sorted(values.items()):
-            text = ", ".join(map(str, value)) or "none" if isinstance(value, list) else str(value)
-            yield from paragraph(text or '""', f"{layout.shorten(printable(name), 35):<36}")
+            yield from paragraph(setting(value), f"{layout.shorten(printable(name), 35):<36}")
         yield ""

@@ -1,5 +1,6 @@
 """Name the causes. Each file in `causes` is one rule; `engine` runs them."""
 
+from .compare import compare, compare_pairs, side
 from .engine import diagnose
 
-__all__ = ["diagnose"]
+__all__ = ["compare", "compare_pairs", "diagnose", "side"]

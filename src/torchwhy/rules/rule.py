@@ -1,12 +1,14 @@
 """What a rule is given, and what it gives back."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
+from ..analysis.breakdown import Side
 from ..analysis.code import Code
 from ..analysis.ledger import Slice, hottest_line, seconds
-from ..model import Location, Run, Span, Steady, Window
+from ..analysis.settings import phases_it_can_slow
+from ..model import Change, Finding, Grade, Location, Run, Span, Steady, Window
 from ..model.units import percent
 
 
@@ -65,11 +67,60 @@ class Claim:
     unpriced: bool = False
     """Only an experiment can price it, so it has no slices and is `suspected`."""
     changes_results: bool = False
+    key: str = ""
+    """Tells one of a rule's claims from another, in a way that holds across runs."""
+
+    def as_finding(self, cause: str, grade: Grade) -> Finding:
+        return Finding(
+            cause, grade, self.title, self.evidence, self.fix, self.location, changes_results=self.changes_results
+        )
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A claim on the gap between two runs."""
+
+    claim: Claim
+    growth: Mapping[str, float]
+    """Seconds a step, by phase."""
+    settings: tuple[str, ...] = ()
+    """Those that it blames."""
+    suspected: bool = False
+
+
+@dataclass(frozen=True)
+class Gap:
+    slow: Side
+    fast: Side
+    real: bool
+    """Whether it is beyond the noise."""
+    growth: Mapping[str, float]
+    """Seconds a step by which each phase is longer in the slower run, less what earlier rules have explained."""
+    work: Sequence[Change]
+    changes: Sequence[Change]
+
+    @property
+    def seconds(self) -> float:
+        return self.slow.steady.step_s - self.fast.steady.step_s
+
+    def growth_under(self, setting: str) -> dict[str, float]:
+        """The growth that a change in this setting could explain. With unequal work, it could explain none."""
+        if not self.real or self.work or all(change.name != setting for change in self.changes):
+            return {}
+        phases = phases_it_can_slow(setting, self.slow.run)
+        return {phase: self.growth[phase] for phase in phases if self.growth.get(phase, 0.0) > 0}
+
+    def blame(self, setting: str, title: str, why: str, fix: str) -> Iterator[Explanation]:
+        if growth := self.growth_under(setting):
+            claim = Claim(title, f"{why} It acts on {' and '.join(growth)}, which grew.", fix, None)
+            yield Explanation(claim, growth, (setting,), suspected=True)
 
 
 class Turn(IntEnum):
     """Rules take turns, and each sees only the time that earlier ones left, so none is charged twice."""
 
+    COMPARISON = 0
+    """What only two runs can show."""
     SETTING = 1
     """A setting that slows whatever code runs under it."""
     PATTERN = 2
@@ -77,13 +128,18 @@ class Turn(IntEnum):
     PHASE = 3
     """A phase that is too long."""
     FALLBACK = 4
+    SUSPICION = 5
+    """A known setting that could explain what is left of a gap."""
+    LAST_RESORT = 6
 
 
 @dataclass(frozen=True)
 class Rule:
     cause: str
     turn: Turn
-    check: Callable[[Evidence], Iterable[Claim]]
+    check: Callable[[Evidence], Iterable[Claim]] | None = None
+    explain: Callable[[Gap], Iterable[Explanation]] | None = None
+    """For a gap. If it offers nothing, the growth of what `check` claims is the explanation."""
     least_share: float = 0.05
     """Of the steady training time. A smaller claim is no finding."""
     sampled: bool = True

@@ -23,10 +23,6 @@ _INTERPRETER_BOUND = 0.7
 _SMALL_OPERATIONS = 0.15
 
 
-def _runs_model(piece: Slice) -> bool:
-    return any(frame.module == "torch/nn/modules/module.py" for frame in piece.called_frames)
-
-
 def _calls_other_library(piece: Slice) -> bool:
     called = piece.called_frames
     return bool(called) and not any(_ARITHMETIC.match(f.module) or _FRAMEWORKS.match(f.module) for f in called)
@@ -46,7 +42,7 @@ def _is_over_elements(loop: Loop, in_module: bool) -> bool:
 
 def _avoidable(evidence: Evidence, frame: Frame, pieces: Sequence[Slice]) -> list[Slice]:
     """The part of one line's time that is not the model's arithmetic."""
-    pieces = [piece for piece in pieces if not _runs_model(piece) and piece.span.phase not in ("backward", "compile")]
+    pieces = [piece for piece in pieces if not piece.runs_module and piece.span.phase not in ("backward", "compile")]
     direct = [piece for piece in pieces if not piece.called_frames]
     in_module = any(outer.module == "torch/nn/modules/module.py" for piece in pieces for outer in piece.stack)
     python = state_share(direct, "python") + state_share(direct, "unknown") / 2
@@ -73,12 +69,11 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     avoidable = [piece for frame, pieces in lines.items() for piece in _avoidable(evidence, frame, pieces)]
 
     def function_of(piece: Slice) -> tuple[str, str] | None:
-        # A comprehension has a frame of its own, but belongs to the function around it.
         frame = piece.own_frame
-        return frame and (frame.file, re.sub(r"(\.<locals>)?\.<\w+(comp|expr)>", "", frame.function))
+        return frame and (frame.file, evidence.code.function_at(frame))
 
     for (_, function), pieces in grouped(avoidable, function_of).items():
-        name = "The script's own code" if function.startswith("<") else f"{function.rpartition('<locals>.')[2]}()"
+        name = "The script's own code" if function.startswith("<") else f"{function}()"
         phase = next(iter(grouped(pieces, lambda piece: piece.span.phase)))
         library = next(iter(grouped(pieces, _library)))
         if state_share(pieces, "blocked") > 0.5:
@@ -96,6 +91,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
             fix,
             evidence.code.locate(hottest_line(pieces)),
             pieces,
+            key=function,
         )
 
 

@@ -1,0 +1,64 @@
+"""What changed in the settings, and which phases each could have slowed."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ..model import Change, Run
+
+_MODEL = ("forward", "backward")
+_ARITHMETIC = (*_MODEL, "optimizer")
+_ANYWHERE = None
+# The phases that a setting acts on, and the device on which it does.
+_EFFECTS: dict[str, tuple[tuple[str, ...], str | None]] = {
+    "anomaly_detection": (_MODEL, _ANYWHERE),
+    "cudnn.benchmark": (_MODEL, "cuda"),
+    "cudnn.enabled": (_MODEL, "cuda"),
+    "cudnn.deterministic": (_MODEL, "cuda"),
+    "cudnn.allow_tf32": (_MODEL, "cuda"),
+    "deterministic_algorithms": (_MODEL, "cuda"),
+    "float32_matmul_precision": (_MODEL, "cuda"),
+    "env.CUDA_LAUNCH_BLOCKING": (_ARITHMETIC, "cuda"),
+    "mkldnn.enabled": (_MODEL, "cpu"),
+    "threads": (_ARITHMETIC, "cpu"),
+    "usable_cores": ((*_ARITHMETIC, "data"), _ANYWHERE),
+    "loader.num_workers": (("data",), _ANYWHERE),
+    "loader.prefetch_factor": (("data",), _ANYWHERE),
+    "loader.pin_memory": (("data", "transfer"), "cuda"),
+    "trainer.log_every_n_steps": (("logging",), _ANYWHERE),
+    "trainer.loggers": (("logging",), _ANYWHERE),
+    "trainer.callbacks": (("callbacks",), _ANYWHERE),
+    "trainer.gradient_clip_val": (("optimizer",), _ANYWHERE),
+    "checkpoint.every_n_train_steps": (("checkpoint",), _ANYWHERE),
+}
+_CORE_VERSIONS = ("version.torch", "version.lightning", "version.pytorch_lightning", "version.python")
+# Not the work in a step, but a difference that people need to see.
+_FROM_WORK = ("framework", "dataset_length")
+
+
+def phases_it_can_slow(name: str, run: Run) -> tuple[str, ...]:
+    phases, device = _EFFECTS.get(name, ((), _ANYWHERE))
+    return phases if device in (_ANYWHERE, run.work.get("device")) else ()
+
+
+def changes(base: Run, new: Run) -> list[Change]:
+    before, after = _values(base), _values(new)
+    # An unset variable is known to be unset. Any other absent setting is one that this side could not record.
+    recorded = bool(base.command and new.command)
+    names = [n for n in {**before, **after} if (n in before and n in after) or (recorded and n.startswith("env."))]
+    return [Change(name, before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)]
+
+
+def _values(run: Run) -> dict[str, Any]:
+    return {**run.settings, **{name: run.work[name] for name in _FROM_WORK if name in run.work}}
+
+
+def by_relevance(found: Collection[Change], growth: Mapping[str, float], slower: Run) -> list[Change]:
+    def rank(change: Change) -> tuple[bool, float, int, str]:
+        could_explain = sum(growth.get(phase, 0.0) for phase in phases_it_can_slow(change.name, slower))
+        if change.name in (*_CORE_VERSIONS, *_FROM_WORK) or change.name in _EFFECTS:
+            kind = 0
+        else:
+            kind = 2 if change.name.startswith("version.") else 1
+        return not change.blamed, -max(0.0, could_explain), kind, change.name
+
+    return sorted(found, key=rank)

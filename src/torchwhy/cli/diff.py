@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import click
+
+from .gate import all_option, conclude, limit_option
+from .output import file_option, format_option
+
+
+@click.command(short_help="Say why one recorded run is slower than another.")
+@click.argument("base")
+@click.argument("new")
+@format_option
+@file_option
+@all_option
+@limit_option
+def diff(base: str, new: str, form: str, file: Path | None, everything: bool, limit: float | None) -> None:
+    """Say why NEW is slower, or faster, than BASE.
+
+    \b
+    Examples:
+      torchwhy diff before after
+      torchwhy diff before after --fail-over 10%
+    """
+    from .. import api
+
+    hint = "For an interval, repeat the runs: torchwhy race 'COMMAND A' 'COMMAND B'"
+    conclude(api.diff(base, new), form, file, everything, limit, hint)

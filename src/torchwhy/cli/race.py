@@ -1,0 +1,69 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..launch.folder import new_folder
+from .gate import all_option, conclude, limit_option
+from .output import as_typed, complain, file_option, format_option, show, steps_option
+
+if TYPE_CHECKING:
+    from ..model import Run
+
+
+def _even(_context: click.Context, _option: click.Parameter, pairs: int) -> int:
+    if pairs % 2:
+        raise click.BadParameter("it must be even, so that each command goes first equally often.")
+    return pairs
+
+
+@click.command(short_help="Run two commands in turn, and say which is slower and why.")
+@click.argument("base")
+@click.argument("new")
+@steps_option
+@click.option("--pairs", type=click.IntRange(min=6), default=6, show_default=True, callback=_even, help="Runs of each.")
+@format_option
+@file_option
+@all_option
+@limit_option
+def race(
+    base: str,
+    new: str,
+    steps: int | None,
+    pairs: int,
+    form: str,
+    file: Path | None,
+    everything: bool,
+    limit: float | None,
+) -> None:
+    """Run two commands several times each, and give the ratio of their step times with a 95% interval.
+
+    Each command is one quoted string: what `torchwhy run` takes, or a line of shell.
+
+    \b
+    Examples:
+      torchwhy race 'old.py' 'new.py' --steps 200
+      torchwhy race 'old/bin/python train.py' 'new/bin/python train.py'
+    """
+    from .. import experiment
+    from ..report import layout
+    from ..rules import compare_pairs, diagnose, side
+
+    commands = [experiment.resolve_line(line) for line in (base, new)]
+    folder = new_folder("race")
+    length = f"for {steps} steps" if steps else "to its end (--steps N shortens that)"
+    notice = f"Each command will run {pairs} times, {length}, and write its own files every time."
+    show(layout.page(layout.paragraph(notice)), err=True)
+    try:
+        with click.progressbar(length=2 * pairs, label="Racing", show_pos=True, file=sys.stderr) as bar:
+
+            def accept(label: str, run: "Run") -> "Run":
+                bar.update(1)
+                return side(label, diagnose(run)).run
+
+            runs = list(experiment.race(commands, folder, pairs, steps, accept))
+    except KeyboardInterrupt:
+        complain(f"The race was stopped, so there is no verdict. The runs so far are in {as_typed(folder)}.")
+        sys.exit(130)
+    conclude(compare_pairs(runs), form, file, everything, limit, f"Recordings and output: {as_typed(folder)}")

@@ -1,0 +1,129 @@
+"""A comparison as text."""
+
+from collections.abc import Iterator
+
+from click import style
+
+from ..model import Comparison, Finding, Part
+from ..model.units import counted, duration, percent, setting
+from . import layout
+from .layout import WIDTH, paragraph, printable
+
+_SETTINGS_ON_A_SCREEN = 6
+# Of the gap.
+_SMALLEST_PART = 0.1
+_NAME_WIDTH = WIDTH - 33
+_WORTH_SAYING = 1.15
+
+
+def render(comparison: Comparison, everything: bool = False, hint: str = "") -> str:
+    lines = [*_sides(comparison), "", *_verdict(comparison), ""]
+    for number, finding in enumerate(comparison.findings, start=1):
+        lines += layout.finding_lines(number, finding, _share(finding))
+    lines += [*_unexplained(comparison), "", *_table(comparison, everything), ""]
+    lines += [*_settings(comparison, everything), "", *layout.warning_lines(comparison.warnings), ""]
+    return layout.page([*lines, style(printable(hint), dim=True) if hint else ""])
+
+
+def _sides(comparison: Comparison) -> Iterator[str]:
+    sample = comparison.per_sample if not comparison.comparable else None
+    for label, run, step_s, sample_s in (
+        ("BASE", comparison.base, comparison.base_step_s, sample and sample.base_s),
+        ("NEW ", comparison.new, comparison.new_step_s, sample and sample.new_s),
+    ):
+        parts = [run.name, counted(run.steps or 0, "step"), f"{duration(step_s)} a step"]
+        parts += [f"{duration(sample_s)} a sample"] if sample_s else []
+        parts += [str(run.work["device"])] if "device" in run.work else []
+        yield from (style(line, bold=True) for line in paragraph(" · ".join(parts), f"{label}  "))
+
+
+def _verdict(comparison: Comparison) -> Iterator[str]:
+    ratio, gap = comparison.ratio, duration(abs(comparison.gap_s))
+    sentence = {
+        "slower": f"NEW is slower: a step takes {ratio:.2f}× as long, {gap} more",
+        "faster": f"NEW is faster: a step takes {ratio:.2f}× as long, {gap} less",
+        "same": f"The two are the same to within 5%: NEW's step takes {ratio:.2f}× as long",
+        "inconclusive": f"Inconclusive: NEW's step takes {ratio:.2f}× as long",
+    }[comparison.verdict]
+    if comparison.interval:
+        low, high = comparison.interval
+        sentence += f" (95% interval {low:.2f} to {high:.2f}, from {len(comparison.pair_ratios)} pairs)."
+    elif comparison.verdict == "inconclusive":
+        sentence += f", which is within the noise of single runs (about {percent((comparison.noise or 1) - 1)})."
+    else:
+        sentence += ". That is from one run of each."
+    if not comparison.comparable:
+        yield from paragraph("The two runs do different work, so their times do not compare directly.")
+    yield from paragraph(sentence)
+    overall = comparison.overall_ratio
+    if overall and not 1 / _WORTH_SAYING < overall / ratio < _WORTH_SAYING:
+        yield from paragraph(f"With validation and the work between epochs, training takes {overall:.2f}× as long.")
+    if any(finding.share for finding in comparison.findings) and comparison.slower == "base":
+        yield "What made BASE slower:"
+
+
+def _share(finding: Finding) -> str:
+    if finding.share is None:
+        return ""
+    return f"{'up to ' if finding.grade == 'suspected' else ''}{percent(finding.share)} of the gap"
+
+
+def _unexplained(comparison: Comparison) -> list[str]:
+    if comparison.unexplained_s is None or not comparison.gap_s:
+        return []
+    share = comparison.unexplained_s / abs(comparison.gap_s)
+    tail = "" if comparison.comparable else ", which the different work may account for"
+    return paragraph(f"Unexplained: {duration(comparison.unexplained_s)} a step, {percent(share)} of the gap{tail}.")
+
+
+def _signed(seconds: float) -> str:
+    return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
+
+
+def _row(part: Part, depth: int = 0) -> str:
+    name = f"{layout.place(part.location)}  {part.location.source}" if part.location else part.name
+    name = layout.shorten(printable("  " * depth + name), _NAME_WIDTH)
+    base, new = ("unknown" if time is None else duration(time) for time in (part.base_s, part.new_s))
+    return f"{name:<{_NAME_WIDTH}}{base:>11}{new:>11}{'' if part.gap_s is None else _signed(part.gap_s):>11}"
+
+
+def _header(title: str) -> str:
+    return style(f"{title:<{_NAME_WIDTH}}{'BASE':>11}{'NEW':>11}{'gap':>11}", bold=True)
+
+
+def _size(part: Part) -> float:
+    return abs(part.gap_s) if part.gap_s is not None else part.base_s or part.new_s or 0.0
+
+
+def _inside(part: Part, least_s: float, depth: int) -> Iterator[str]:
+    for inner in part.parts:
+        if _size(inner) >= least_s and (inner.kind != "rest" or len(part.parts) > 1):
+            yield style(_row(inner, depth), dim=True)
+            yield from _inside(inner, least_s, depth + 1)
+
+
+def _table(comparison: Comparison, everything: bool) -> Iterator[str]:
+    real = comparison.verdict in ("slower", "faster")
+    least_s = 0.0 if everything else _SMALLEST_PART * abs(comparison.gap_s) if real else float("inf")
+    yield _header("Each step")
+    for part in sorted(comparison.phases.values(), key=lambda part: (part.gap_s is None, -_size(part))):
+        yield _row(part)
+        yield from _inside(part, least_s, 1)
+    one_sided = [part for part in comparison.phases.values() if part.gap_s is None]
+    if one_sided:
+        net_s = sum(part.new_s if part.new_s is not None else -(part.base_s or 0.0) for part in one_sided)
+        yield f"{'recorded on one side only':<{WIDTH - 11}}{_signed(net_s):>11}"
+    yield style(_row(Part("in all", comparison.base_step_s, comparison.new_step_s)), bold=True)
+    if comparison.apart:
+        yield from ["", _header("Apart from the step"), *map(_row, comparison.apart)]
+
+
+def _settings(comparison: Comparison, everything: bool) -> Iterator[str]:
+    shown = comparison.settings if everything else comparison.settings[:_SETTINGS_ON_A_SCREEN]
+    if shown:
+        yield style("Settings that changed", bold=True)
+    for change in shown:
+        text = f"{setting(change.base)} -> {setting(change.new)}{'   (see above)' if change.blamed else ''}"
+        yield from paragraph(text, f"{layout.shorten(printable(change.name), 33):<34}")
+    if more := len(comparison.settings) - len(shown):
+        yield f"and {more} more, which --all lists"

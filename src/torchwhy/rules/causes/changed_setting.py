@@ -1,0 +1,22 @@
+"""A setting differs between two runs, and the phases that it acts on have grown. It needs two runs.
+
+Only an experiment can show that the setting is the reason, so it is `suspected`. A setting that does nothing on the
+run's device, such as a cuDNN flag on a CPU, is listed and never blamed.
+"""
+
+from collections.abc import Iterator
+
+from ...model.units import setting
+from ..rule import Explanation, Gap, Rule, Turn
+
+_HAVE_THEIR_OWN_RULES = ("anomaly_detection", "cudnn.benchmark")
+
+
+def explain(gap: Gap) -> Iterator[Explanation]:
+    for name in (change.name for change in gap.changes if change.name not in _HAVE_THEIR_OWN_RULES):
+        slow, fast = (setting(side.run.settings.get(name)) for side in (gap.slow, gap.fast))
+        why = f"It is {slow} in the slower run and {fast} in the faster."
+        yield from gap.blame(name, f"{name} has changed", why, "Set it back, and race the two to be sure.")
+
+
+RULE = Rule("changed-setting", Turn.LAST_RESORT, explain=explain)

@@ -1,0 +1,23 @@
+"""Two runs do not do the same work in a step, so their times do not compare. It needs two runs.
+
+The check covers batch shapes and dtypes, batch size, trainable parameters, optimizers, accumulation, precision, world
+size and device. Where shapes vary from batch to batch, their mean sizes are compared.
+"""
+
+from collections.abc import Iterator
+
+from ...model.units import setting
+from ..rule import Claim, Explanation, Gap, Rule, Turn
+
+
+def explain(gap: Gap) -> Iterator[Explanation]:
+    if gap.work:
+        differences = (
+            f"{one.name.replace('_', ' ')}: {setting(one.base)} in BASE, {setting(one.new)} in NEW" for one in gap.work
+        )
+        text = "; ".join(differences)
+        fix = "Make these the same and compare again, or judge by the time per sample."
+        yield Explanation(Claim("The two runs do different work", f"{text[0].upper()}{text[1:]}.", fix, None), {})
+
+
+RULE = Rule("unequal-work", Turn.COMPARISON, explain=explain)

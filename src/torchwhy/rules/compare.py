@@ -1,0 +1,118 @@
+"""Put two diagnosed runs side by side."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ..analysis import breakdown, settings, verdict, warmup, work
+from ..analysis.breakdown import Side
+from ..errors import TorchwhyError
+from ..model import Comparison, Part, Run
+from ..model.units import counted
+from .engine import FEWEST_STEADY_STEPS
+from .gap import explain
+from .rule import Gap
+
+# Where the time of a phase that a source cannot see is to be found.
+_HOSTS = ("forward", "other")
+
+
+def compare(base: Run, new: Run) -> Comparison:
+    """Two single runs: a breakdown, and no claim of significance."""
+    return _compare(side("BASE", base), side("NEW", new), ())
+
+
+def compare_pairs(pairs: Sequence[tuple[Run, Run]]) -> Comparison:
+    """Repeated pairs of runs. The pairs with the highest and lowest ratio stay out of the breakdown."""
+    ratios = [side("NEW", new).steady.step_s / side("BASE", base).steady.step_s for base, new in pairs]
+    middle = [pairs[index] for index in sorted(range(len(pairs)), key=ratios.__getitem__)[1:-1]]
+    middle.insert(0, middle.pop(len(middle) // 2))
+    bases, news = zip(*middle, strict=True)
+    return _compare(side("BASE", _pooled(bases)), side("NEW", _pooled(news)), ratios)
+
+
+def side(label: str, run: Run) -> Side:
+    if run.steady is None or run.steady.steps < FEWEST_STEADY_STEPS or not run.steady.step_s:
+        steps = "no count of steps" if run.steps is None else counted(run.steps, "training step")
+        raise TorchwhyError(f"{label} ({run.name}) has {steps}, which is too few to compare: record 20 or more.")
+    return Side(run, run.steady)
+
+
+def _pooled(runs: Sequence[Run]) -> Run:
+    """The first run, as if it had gone on through the others' steady steps."""
+    more = tuple(window for run in runs[1:] for window in warmup.split(run)[1])
+    pooled = replace(runs[0], windows=runs[0].windows + more)
+    return replace(pooled, steady=warmup.steady_state(pooled))
+
+
+def _compare(base: Side, new: Side, pair_ratios: Sequence[float]) -> Comparison:
+    noise = interval = None
+    if pair_ratios:
+        ratio, interval = verdict.median_interval(pair_ratios)
+        judged = verdict.judge_interval(interval)
+    else:
+        ratio, noise = new.steady.step_s / base.steady.step_s, verdict.noise_factor(base.windows, new.windows)
+        judged = verdict.judge_single(ratio, noise)
+    differences, unchecked = work.differences(base.run, new.run)
+    phases = breakdown.by_phase(base, new)
+    slow, fast, sign = (new, base, 1) if new.steady.step_s >= base.steady.step_s else (base, new, -1)
+    changes = settings.changes(base.run, new.run)
+    gap = Gap(slow, fast, judged in ("slower", "faster"), _growth(phases, sign), differences, changes)
+    findings, blamed = explain(gap)
+    changes = [replace(change, blamed=change.name in blamed) for change in changes]
+    explained = sum(finding.step_cost_s or 0.0 for finding in findings)
+    return Comparison(
+        base=base.run,
+        new=new.run,
+        base_step_s=base.steady.step_s,
+        new_step_s=new.steady.step_s,
+        ratio=ratio,
+        verdict=judged,
+        noise=noise,
+        interval=interval,
+        pair_ratios=tuple(pair_ratios),
+        overall_ratio=(new.steady.seconds / new.steady.steps) / (base.steady.seconds / base.steady.steps),
+        per_sample=_per_sample(base, new),
+        work=tuple(differences),
+        phases=phases,
+        apart=tuple(breakdown.apart(base, new)),
+        settings=tuple(settings.by_relevance(changes, gap.growth, slow.run)),
+        findings=tuple(findings),
+        unexplained_s=max(0.0, gap.seconds - explained) if gap.real else None,
+        warnings=tuple(_warnings(base.run, new.run, phases, unchecked)),
+    )
+
+
+def _growth(phases: Mapping[str, Part], sign: int) -> dict[str, float]:
+    """By how much each phase is longer on the slower side."""
+    growth = {name: sign * part.gap_s for name, part in phases.items() if part.gap_s is not None}
+    # The faster side may have spent an unseen phase's time in another. Only what exceeds that is known to be growth.
+    hidden = sum(max(0.0, -growth.get(host, 0.0)) for host in _HOSTS)
+    for name, part in phases.items():
+        slow_s = part.new_s if sign > 0 else part.base_s
+        if part.gap_s is None and slow_s is not None:
+            growth[name] = max(0.0, slow_s - hidden)
+    # And the other way round: time that the slower side could not show apart is not growth of the phase that holds it.
+    unseen = sum((part.base_s if sign > 0 else part.new_s) or 0.0 for part in phases.values() if part.gap_s is None)
+    for host in _HOSTS:
+        if growth.get(host, 0.0) > 0:
+            growth[host] = max(0.0, growth[host] - unseen)
+    return growth
+
+
+def _per_sample(base: Side, new: Side) -> Part | None:
+    ours, theirs = work.samples_per_step(base.run), work.samples_per_step(new.run)
+    return Part("sample", base.steady.step_s / ours, new.steady.step_s / theirs, "apart") if ours and theirs else None
+
+
+def _warnings(base: Run, new: Run, phases: Mapping[str, Part], unchecked: Sequence[str]) -> Iterator[str]:
+    for label, run, other in (("BASE", base, new), ("NEW", new, base)):
+        yield from (f"{label}: {warning}" for warning in run.warnings if warning not in other.warnings)
+    yield from (f"Both: {warning}" for warning in base.warnings if warning in new.warnings)
+    for label, missing in (
+        ("BASE", [name for name, part in phases.items() if part.base_s is None]),
+        ("NEW", [name for name, part in phases.items() if part.new_s is None]),
+    ):
+        if missing:
+            yield f"{label} did not record {', '.join(missing)}. Any such time is inside its other phases."
+    if unchecked:
+        yield f"Equal work could not be checked for: {', '.join(name.replace('_', ' ') for name in unchecked)}."

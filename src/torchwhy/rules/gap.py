@@ -1,0 +1,76 @@
+"""Explain why one run is slower than another."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..analysis.breakdown import Side, is_in_step
+from ..analysis.ledger import Slice, grouped, seconds
+from ..model import Finding
+from .engine import FEWEST_HITS, all_rules, claims
+from .rule import Claim, Explanation, Gap, Rule
+
+# Of the gap.
+_LEAST_SHARE = 0.1
+
+
+def explain(gap: Gap) -> tuple[list[Finding], set[str]]:
+    """The findings, and the names of the settings that they blame.
+
+    Each phase's growth is a budget that explanations draw on in the rules' order, so none is explained twice.
+    """
+    budget = dict(gap.growth)
+    findings: list[Finding] = []
+    blamed: set[str] = set()
+    taken: set[Slice] = set()
+    slow, fast = _claims_by_rule(gap.slow), _claims_by_rule(gap.fast)
+    for rule in all_rules():
+        offers = list(rule.explain(replace(gap, growth=budget))) if rule.explain else []
+        for offer in offers or _grown_claims(rule, gap, slow[rule], fast[rule]):
+            if seconds(taken.intersection(offer.claim.slices)) > seconds(offer.claim.slices) / 2:
+                continue  # The same time under a vaguer name.
+            drawn = {phase: min(time, budget.get(phase, 0.0)) for phase, time in offer.growth.items() if time > 0}
+            drawn = {phase: time for phase, time in drawn.items() if time > 0}
+            cost = min(sum(drawn.values()), gap.seconds - sum(one.step_cost_s or 0.0 for one in findings))
+            if offer.growth and cost < _LEAST_SHARE * gap.seconds:
+                continue
+            budget.update({phase: budget[phase] - time for phase, time in drawn.items()})
+            blamed.update(offer.settings)
+            taken.update(offer.claim.slices)
+            findings.append(_finding(rule, offer, gap, cost if offer.growth else None))
+    findings.sort(key=lambda finding: (finding.cause != "unequal-work", -(finding.share or 0.0)))
+    return findings, blamed
+
+
+def _claims_by_rule(side: Side) -> dict[Rule, list[Claim]]:
+    """Every claim, however small: what is no finding in one run can still be most of a small gap."""
+    found: dict[Rule, list[Claim]] = defaultdict(list)
+    for rule, claim, _ in claims(side.run, side.slices, side.code, keep_small=True):
+        found[rule].append(claim)
+    return found
+
+
+def _grown_claims(rule: Rule, gap: Gap, slow: Sequence[Claim], fast: Sequence[Claim]) -> Iterator[Explanation]:
+    """A cause of the slower run explains as much as it costs there beyond what it costs in the faster."""
+    for claim in slow if gap.real else ():
+        pieces = [piece for piece in claim.slices if is_in_step(piece)]
+        if not pieces or (rule.sampled and sum(piece.hits for piece in pieces) < FEWEST_HITS):
+            continue
+        # With more work in a step, everything grows. Only what is a fault in its own right is then named.
+        if gap.work and gap.slow.per_step(pieces) < rule.least_share * gap.slow.steady.step_s:
+            continue
+        before = _by_phase(gap.fast, [piece for other in fast if other.key == claim.key for piece in other.slices])
+        growth = {phase: time - before.get(phase, 0.0) for phase, time in _by_phase(gap.slow, pieces).items()}
+        yield Explanation(replace(claim, slices=pieces), growth)
+
+
+def _by_phase(side: Side, slices: Sequence[Slice]) -> dict[str, float]:
+    return {phase: side.per_step(pieces) for phase, pieces in grouped(slices, lambda piece: piece.span.phase).items()}
+
+
+def _finding(rule: Rule, offer: Explanation, gap: Gap, cost: float | None) -> Finding:
+    certain = not offer.suspected and (cost is None or rule.stalls_device or not gap.slow.run.on_accelerator)
+    finding = offer.claim.as_finding(rule.cause, "measured" if certain else "suspected")
+    if cost is None:
+        return finding
+    return replace(finding, step_cost_s=cost, cost_s=cost * (gap.slow.run.steps or 0), share=cost / gap.seconds)
