@@ -34,8 +34,8 @@ def _wander(windows: Sequence[Window]) -> float:
         before += window.steps
     times = [sum(w.seconds("step") for w in block) / sum(w.steps for w in block) for block in blocks.values()]
     changes = [abs(math.log(later / earlier)) for earlier, later in itertools.pairwise(times) if earlier and later]
-    # Successive changes, so that a trend is not noise; their median, so that one checkpoint is not.
-    return statistics.median(changes) if changes else 0.0
+    # Successive changes, so that a trend is not noise. The mean is there for a few stalls, which the median ignores.
+    return max(statistics.median(changes), statistics.fmean(changes) / 2) if changes else 0.0
 
 
 def judge_single(ratio: float, noise: float) -> Verdict:

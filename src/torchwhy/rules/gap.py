@@ -70,6 +70,10 @@ def _by_phase(side: Side, slices: Sequence[Slice]) -> dict[str, float]:
 
 def _finding(rule: Rule, offer: Explanation, gap: Gap, cost: float | None) -> Finding:
     certain = not offer.suspected and (cost is None or rule.stalls_device or not gap.slow.run.on_accelerator)
+    for phase in offer.growth.keys() - gap.fast.run.phases.keys():
+        # The faster run may have had the same cost inside another phase, if it has room for it there.
+        room = sum(gap.fast.phase_s(host) or 0.0 for host in (("forward", "other") if phase == "data" else ("other",)))
+        certain = certain and room < (cost or 0.0) / 2
     finding = offer.claim.as_finding(rule.cause, "measured" if certain else "suspected")
     if cost is None:
         return finding
