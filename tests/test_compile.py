@@ -53,6 +53,10 @@ def test_recording_changes_nothing_that_is_compiled(style):
     assert "compile" not in run.result.steady.phases
 
 
+def scripted_backward(loss: torch.Tensor):
+    torch.autograd.backward([loss])
+
+
 def test_scripting_and_copying_still_work():
     import copy
     import pickle
@@ -64,5 +68,6 @@ def test_scripting_and_copying_still_work():
         for batch in loader:
             model(batch).sum().backward()
             optimizer.step()
-        assert b"torchwhy" not in pickle.dumps((model, optimizer, loader, torch.save))
+        assert b"torchwhy" not in pickle.dumps((model, optimizer, loader, torch.save, nn.utils.clip_grad_norm_))
+        assert "aten::backward" in str(torch.jit.script(scripted_backward).graph)
         assert torch.equal(torch.jit.script(copy.deepcopy(model)).eval()(batch), model(batch))

@@ -139,7 +139,7 @@ def test_worker_start_up_is_data_time_outside_the_step():
     model = Model()
     with torchwhy.record() as run:
         L.Trainer(max_epochs=3, **QUIET).fit(model, DataLoader(torch.ones(4, 3), num_workers=1))
-    assert calls(run.result, "start loader", "data") == calls(run.result, "first batch from workers", "data") == 3
+    assert calls(run.result, "start workers", "data") == calls(run.result, "first batch from new workers", "data") == 3
     spans = {span for window in run.result.windows for span in window.spans if "first batch" in span.name}
     assert {span.scope for span in spans} == {"epoch"}
 
@@ -166,23 +166,23 @@ class TestProfiler:
     def test_writes_a_report_for_each_stage(self, clock):
         class WithSpans(Model):
             def on_train_batch_start(self, *_):
-                self.trainer.profiler.start("whole batch")
+                self.trainer.profiler.start("on_sample_next")
 
             def training_step(self, batch):
-                with self.trainer.profiler.profile("my forward"):
+                with self.trainer.profiler.profile("backward"):
                     return self(batch)
 
             def on_train_batch_end(self, *_):
-                self.trainer.profiler.stop("whole batch")
+                self.trainer.profiler.stop("on_sample_next")
 
         model, profiler = WithSpans(clock.spend), torchwhy.Profiler(dirpath="logs", filename="perf")
         trainer = L.Trainer(max_epochs=1, profiler=profiler, **QUIET)
         trainer.fit(model, model.loader(12))
         assert spent(profiler.result) == {"data": 12, "forward": 120, "backward": 1200, "optimizer": 12000}
         spans = {row.name: (row.calls, row.total_s) for row in rows(profiler.result, "", "span")}
-        assert spans == {"my forward": (12, 120), "whole batch": (12, 12 * 1110)}
+        assert spans == {"backward": (12, 120), "on_sample_next": (12, 12 * 1110)}
         assert Path("logs/fit-perf.txt").read_text() == profiler.summary()
-        assert "my forward" in profiler.summary()
+        assert "on_sample_next" in profiler.summary()
         assert torchwhy.load("logs/fit-perf-torchwhy").steps == 12
 
         trainer.test(model, model.loader(2), verbose=False)
@@ -199,6 +199,16 @@ class TestProfiler:
         with pytest.raises((ValueError, SystemExit)):
             L.Trainer(profiler=torchwhy.Profiler(".", "perf"), **QUIET).fit(model, model.loader(3))
         assert "3 steps" in Path("fit-perf.txt").read_text()
+
+    def test_ends_if_the_fit_fails_before_its_loop(self):
+        class Fails(Model):
+            def configure_optimizers(self):
+                raise ValueError
+
+        model = Fails()
+        with pytest.raises(ValueError):
+            L.Trainer(profiler=torchwhy.Profiler(".", "perf"), **QUIET).fit(model, model.loader(3))
+        assert "No training step ran" in Path("fit-perf.txt").read_text()
 
     def test_times_spans_with_no_trainer(self):
         profiler = torchwhy.Profiler()

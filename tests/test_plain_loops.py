@@ -1,5 +1,6 @@
 """Real torch loops on a fake clock, so that each phase has an exact expected time."""
 
+import pickle
 import threading
 
 import pytest
@@ -137,7 +138,7 @@ def test_loop_with_no_loader(job):
         for step in range(1, 10):
             job.step()
             if step % 3 == 0:
-                job.model.eval()
+                job.model.train(mode=False)
                 job.forward()
                 job.model.train()
     # Nothing marks the start of the first forward pass, so it counts as start-up.
@@ -194,6 +195,67 @@ def test_one_batch_used_for_every_step(job):
         for _ in range(6):
             job.step(batch)
     assert run.result.steps == 6
+
+
+def test_many_updates_on_each_batch_are_one_step(job):
+    with torchwhy.record() as run:
+        for batch in job.loader(3):
+            for _ in range(20):
+                job.step(batch)
+    assert run.result.steps == 3
+
+
+def test_batches_fetched_together_are_a_step_each(job):
+    with torchwhy.record() as run:
+        batches = iter(job.loader(12))
+        for _ in range(3):
+            for batch in [next(batches) for _ in range(4)]:
+                job.forward(batch).backward()
+            job.optimizer.step()
+    assert (run.result.steps, run.result.work["accumulation"], spent(run.result)["forward"]) == (12, 4, 120)
+
+
+def test_batches_fetched_without_grad_can_still_be_for_training(job):
+    with torchwhy.record() as run:
+        batches = iter(job.loader(20))
+        for _ in range(10):
+            with torch.no_grad():
+                batch = next(batches) + next(batches)
+            job.step(batch)
+    assert run.result.steps == 10
+    assert "validation" not in run.result.steady.phases
+
+
+def test_gradients_without_backward_count_as_forward(job):
+    with torchwhy.record() as run:
+        for _ in range(5):
+            torch.autograd.grad(job.forward(), job.model.bias)
+            job.optimizer.step()
+    assert spent(run.result) == {"startup": 110, "forward": 440, "optimizer": 5000}
+
+
+def test_a_closure_with_attributes_reaches_the_optimizer_as_it_is(job):
+    class Closure:
+        def __call__(self):
+            job.forward().backward()
+
+    class Checks(torch.optim.SGD):
+        def step(self, closure):
+            assert type(closure) is Closure
+            closure()
+
+    optimizer = Checks(job.model.parameters(), lr=0.1)
+    with torchwhy.record() as run:
+        for _ in range(4):
+            optimizer.step(Closure())
+    assert (run.result.steps, spent(run.result)["backward"]) == (4, 400)
+
+
+def test_pickling_a_tensor_is_no_checkpoint(job):
+    with torchwhy.record() as run:
+        for batch in job.loader(3):
+            job.step(pickle.loads(pickle.dumps(batch)))
+    assert "checkpoint" not in run.result.phases
 
 
 def test_a_pass_over_the_data_before_training_is_startup(job):

@@ -64,6 +64,11 @@ def test_json(recording):
     assert json.loads(Path("out.json").read_text())["runs"][0]["wall_s"] == run["wall_s"]
 
 
+def test_output_never_overwrites_the_recording(recording):
+    assert invoke("report", recording, "-o", recording / "manifest.json").exit_code == 2
+    assert torchwhy.load(recording).steps == 40
+
+
 def test_on_an_accelerator_host_time_is_only_suspected(recording):
     (run,) = torchwhy.readers.read(recording)
     run = diagnose(replace(run, work={**run.work, "device": "cuda"}))
@@ -153,4 +158,5 @@ def test_ordinary_words_are_not_masked():
 
 def test_secrets_in_source_are_masked():
     source = 'API_KEY = "SECRET"\nwandb.login(key="SECRET")\nos.environ["HF_TOKEN"] = \'SECRET\'\nloss = f(token)\n'
+    source += 'pad_token = "[PAD]"\nnames = ("token", "label")\nos.getenv("HF_TOKEN", "SECRET")\n'
     assert mask_source(source) == source.replace("SECRET", "***")

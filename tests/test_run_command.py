@@ -54,10 +54,26 @@ def test_a_signal_reaches_the_script_once_and_leaves_a_report(number, send):
 def test_step_limit_runs_no_more_of_the_script_or_its_parents():
     Path("model.pt").write_text("the good model")
     done = torchwhy("run", "--steps", 7, "--", "sh", "-c", f"python {PLAIN} finish 2; touch exported")
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "step 7")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "step 6")
     assert Path("model.pt").read_text() == "the good model"
     assert not Path("exported").exists()
-    assert (load().steps, load().warnings) == (7, ())
+    assert (load().steps, load().complete) == (7, True)
+
+
+def test_step_limit_comes_before_a_save_that_follows_the_step():
+    Path("best.pt").write_text("the good model")
+    script = write_script("""
+        import torch
+        model = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(1, 11):
+            model(torch.ones(2)).sum().backward()
+            optimizer.step()
+        with open("best.pt", "wb") as file:
+            torch.save(model, file)
+    """)
+    assert torchwhy("run", "--steps", 10, script).returncode == 0
+    assert (Path("best.pt").read_text(), load().steps) == ("the good model", 10)
 
 
 @pytest.mark.parametrize("strategy", ["auto", "ddp_spawn"])

@@ -111,7 +111,7 @@ class Profiler(_Base):  # type: ignore[misc]
     def start(self, action_name: str) -> None:
         if self._hooks is not None:
             self._hooks.start_action((self, action_name))
-        elif classify(action_name, {}) is None:
+        elif classify(action_name, {}, bare_hooks=False) is None:
             self._starts[action_name] = time.perf_counter()
 
     def stop(self, action_name: str) -> None:

@@ -1,18 +1,19 @@
 """Share each span's timed seconds out over the stacks sampled in it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from ..model import Frame, Run, Span, Window
+from ..model import Frame, Run, Sample, Span, Window
 from . import warmup
 
 Key = TypeVar("Key", bound=Hashable)
 
 # Frames that run the training loop. The user's line above them only says "train", and is to blame for nothing.
 _LOOP_DRIVERS = ("lightning/loops/", "lightning/pytorch/loops/", "trainer/trainer.py", "transformers/trainer.py")
+_BUSY_WORKER = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,39 @@ def ledger(run: Run) -> list[Slice]:
     warm_up, steady = warmup.split(run)
     training = {id(window) for window in (*warm_up, *steady)}
     outside = [window for window in run.windows if id(window) not in training]
-    return [*share_out(outside, "outside"), *share_out(warm_up, "warm-up"), *share_out(steady, "steady")]
+    slices = [*share_out(outside, "outside"), *share_out(warm_up, "warm-up"), *share_out(steady, "steady")]
+    return list(_with_workers(slices, run))
+
+
+def loading(run: Run) -> tuple[list[Sample], float]:
+    """A worker's samples while it made batches, and their share of its time."""
+    busy = []
+    for sample in run.worker_samples:
+        # A forked worker's stack begins with its parent's.
+        fetches = [depth for depth, frame in enumerate(sample.stack) if frame.module.endswith("data/_utils/fetch.py")]
+        if fetches:
+            busy.append(sample._replace(stack=sample.stack[fetches[0] :]))
+    total = sum(sample.seconds for sample in run.worker_samples)
+    return busy, sum(sample.seconds for sample in busy) / total if total else 0.0
+
+
+def _with_workers(slices: Iterable[Slice], run: Run) -> Iterator[Slice]:
+    """Time spent waiting for busy workers is charged to what they were doing."""
+    samples, busy_share = loading(run)
+    doing: dict[tuple[tuple[Frame, ...], str], list[Sample]] = defaultdict(list)
+    for sample in samples if busy_share >= _BUSY_WORKER else ():
+        doing[sample.stack, sample.state].append(sample)
+    waits: dict[tuple[Span, str], list[Slice]] = defaultdict(list)
+    for piece in slices:
+        if doing and piece.span.phase == "data" and any(f.function.endswith("_get_data") for f in piece.stack):
+            waits[piece.span, piece.period].append(piece)
+        else:
+            yield piece
+    total = sum(sample.seconds for sample in samples)
+    for (span, period), pieces in waits.items():
+        for (stack, state), same in doing.items():
+            share = sum(sample.seconds for sample in same) / total
+            yield Slice(span, stack, state, share * seconds(pieces), sum(sample.hits for sample in same), period)
 
 
 def share_out(windows: Sequence[Window], period: str) -> list[Slice]:

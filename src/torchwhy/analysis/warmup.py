@@ -6,8 +6,8 @@ from statistics import median
 from ..model import Run, Steady, Window
 from ..model.run import by_phase
 
-# The first step allocates and loads lazily, and the probe looks at the model's inputs during the second.
-_ALWAYS_WARM_UP = 2
+# The first step allocates and loads lazily, and the probe looks closely at the loop from the second to the third.
+_ALWAYS_WARM_UP = 3
 _SLOWER = 1.5
 _SETTLED_WINDOWS = 3
 

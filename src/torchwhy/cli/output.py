@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from ..errors import TorchwhyError
+from ..probe import records
 
 format_option = click.option(
     "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True, help="Output format."
@@ -22,6 +23,8 @@ file_option = click.option(
 
 def show(text: str, file: Path | None = None, err: bool = False) -> None:
     if file is not None:
+        if file.exists() and any(map(file.match, (records.MANIFEST, records.PROCESS_FILES, records.WORKER_FILES))):
+            raise TorchwhyError(f"{file} is part of a recording, and is never overwritten.")
         try:
             file.write_text(click.unstyle(text), encoding="utf-8")
         except OSError as error:

@@ -39,7 +39,9 @@ def _users_python() -> str:
 
 
 def name_of(command: Sequence[str]) -> str:
-    script = next((word for word in command if word.endswith(".py") and " " not in PurePath(word).name), None)
+    if list(command[1:2]) == ["-c"] and PurePath(command[0]).name.endswith("sh"):
+        command = " ".join(command[2:]).split() or command
+    script = next((word for word in command if word.endswith(".py")), None)
     if script is None and "-m" in command[:-1]:
         return command[command.index("-m") + 1]
     return PurePath(script or command[0]).name

@@ -22,6 +22,8 @@ HOME = Path(".torchwhy")
 def create_folder(chosen: Path | None, command: Sequence[str]) -> tuple[Path, dict[str, Any]]:
     """Make the folder, or a new one under `HOME`, and give its absolute path and its first manifest."""
     masked = mask_command(command)
+    if not os.path.isdir(os.curdir) or not os.stat(os.curdir).st_nlink:
+        raise TorchwhyError("The current directory no longer exists.")
     manifest = {
         "format": records.FORMAT,
         "torchwhy": __version__,

@@ -57,7 +57,7 @@ class Sample(NamedTuple):
     stack: tuple[Frame, ...]
     """Outermost first."""
     state: str
-    """`python` (holding the GIL), `native` (computing without it), `blocked` or `unknown`."""
+    """`python` (holding the GIL), `native` (computing without it), `blocked`, `collecting` or `unknown`."""
     seconds: float
     hits: int
 
@@ -70,6 +70,8 @@ class Window:
     epochs: int
     spans: Mapping[Span, Timing]
     samples: tuple[Sample, ...] = ()
+    counters: Mapping[str, float] = field(default_factory=dict)
+    """As they stood at its end: `memory_bytes`, `full_collections` and `waited_for_core_s`."""
     unfinished: bool = False
     """The process died before closing it, so only its phases are known."""
 
@@ -104,6 +106,9 @@ class Row:
     phase: str | None = None
     depth: int = 0
     location: Location | None = None
+    early_s: float | None = None
+    late_s: float | None = None
+    """A line's time a step, in the first and the last third of the steady state."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +150,10 @@ class Run:
     slowest_steps: tuple[SlowStep, ...] = field(default=(), repr=False)
     batches: tuple[Tensors, ...] = field(default=(), repr=False)
     """A sample of the training batches."""
+    worker_samples: tuple[Sample, ...] = field(default=(), repr=False)
+    """From one worker of the training loader, busy or idle."""
+    signs: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Observations for particular rules, such as `readbacks` and `recompile_reason`."""
     origins: Mapping[str, Location] = field(default_factory=dict, repr=False)
     """The lines that made the `trainer` and the `loader`, called `fit`, and turned on `anomaly_detection`."""
     code: Mapping[str, str] = field(default_factory=dict, repr=False)

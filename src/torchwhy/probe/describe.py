@@ -52,22 +52,8 @@ def read_attributes(owner: object, paths: Mapping[str, str], call: bool = False)
 def torch_settings(torch: Any) -> dict[str, Any]:
     settings = read_attributes(torch, _TORCH_STATE, call=True)
     settings.update({f"env.{name}": os.environ[name] for name in _ENVIRONMENT if name in os.environ})
+    settings["processes_on_host"] = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     return settings
-
-
-def usable_cores() -> float:
-    cores: float = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            quota, period = map(int, " ".join(_text(f"/sys/fs/cgroup/{name}") for name in files).split())
-            if quota > 0:
-                cores = min(cores, round(quota / period, 2))
-    return cores
-
-
-def _text(path: str) -> str:
-    with open(path) as file:
-        return file.read()
 
 
 def versions() -> dict[str, str]:
@@ -109,16 +95,20 @@ def dataset_length(torch: Any, dataset: Any) -> int | None:
 
 
 def tensors_in(torch: Any, batch: object) -> list[tuple[str, list[int]]]:
-    return list(islice(_tensors_in(torch, batch, 0), _MOST_TENSORS))
+    return [(plain(array.dtype), [int(size) for size in array.shape]) for array in arrays_in(torch, batch)]
 
 
-def _tensors_in(torch: Any, value: Any, depth: int) -> Iterator[tuple[str, list[int]]]:
+def arrays_in(torch: Any, batch: object) -> list[Any]:
+    return list(islice(_arrays_in(torch, batch, 0), _MOST_TENSORS))
+
+
+def _arrays_in(torch: Any, value: Any, depth: int) -> Iterator[Any]:
     if isinstance(value, torch.Tensor) or type(value).__name__ == "ndarray":
         if not getattr(value, "is_nested", False):
-            yield plain(value.dtype), [int(size) for size in value.shape]
+            yield value
     elif depth < 4 and isinstance(value, (Mapping, list, tuple)):
         for item in islice(value.values() if isinstance(value, Mapping) else value, _MOST_TENSORS):
-            yield from _tensors_in(torch, item, depth + 1)
+            yield from _arrays_in(torch, item, depth + 1)
 
 
 def parameters(candidates: Iterable[Any]) -> dict[str, Any]:

@@ -16,7 +16,8 @@ _SECRET_FLAG = re.compile(rf"--?(?:[\w.-]*{_SECRET_NAME}|key)", re.IGNORECASE)
 _WORD = r"""(?:"[^"]*"|'[^']*'|\S+)"""
 _SHELL_VALUE = re.compile(rf"({_SECRET_NAME}=|--[\w.-]{{0,40}}{_SECRET_NAME}\s+|--key[=\s]){_WORD}", re.IGNORECASE)
 _STRING_VALUE = re.compile(
-    rf"""((?:{_SECRET_NAME}|login\(key)["']?\]?\s*(?::\s*str\s*=|[=:,])\s*[bru]?(["']))[^"'\n]+(?=\2)""", re.IGNORECASE
+    rf"""((?:{_SECRET_NAME}|login\(key)["']?\]?\s*(?::\s*str\s*=|[=:]|(?-i:(?<=[A-Z]["'])),)\s*[bru]?(["']))(?![\[<])[^"'\n]+(?=\2)""",
+    re.IGNORECASE,
 )
 _URL_USER = re.compile(r"(?<=://)[^/\s@\"']+(?=@)")
 _URL_SIGNATURE = re.compile(r"([?&](?:sig|signature|x-amz-signature|key)=)[^&\s\"']+", re.IGNORECASE)

@@ -13,8 +13,8 @@ from typing import Any, Callable, Hashable
 from .timeline import Span, Timeline
 
 _MOST_OPEN_PASSES = 8
-# A batch may be used for a few updates. Past this many, the loop is not taking its batches from the loader.
-_MOST_REPEATS_PER_BATCH = 16
+# A batch may be used for several updates. If the first is used for more than this, the loader is not setting the pace.
+_MOST_REPEATS_OF_FIRST_BATCH = 64
 
 
 class Pass:
@@ -26,7 +26,8 @@ class Pass:
         self.body = timeline.provisional()
         self.unused_batches = 0
         self.with_grad = True
-        self.trained = False
+        self.trained = 0
+        """The number of steps that it has fed."""
         self.facts: dict[str, dict[str, Any]] | None = None
 
 
@@ -41,7 +42,9 @@ class PlainLoop:
         self._open: list[Pass] = []
         self._feeder: Pass | None = None
         self._actions: set[Hashable] = set()
-        self._repeats = 0
+        self._repeats = self._spare_batches = self._calls = 0
+        self._fewest_calls: int | None = None
+        self._passed_over: Pass | None = None
         self._evaluating: int | None = None
         self._evaluated: set[int] = set()
         self._between = self._startup = timeline.root("start-up", "startup", "startup")
@@ -54,7 +57,9 @@ class PlainLoop:
     def _is_fed(self) -> bool:
         """Whether a loader is setting the pace of the steps."""
         feeder = self._feeder
-        return feeder is not None and self._repeats <= _MOST_REPEATS_PER_BATCH and feeder.iterator() is not None
+        if feeder is None or feeder.iterator() is None:
+            return False
+        return feeder.trained > 1 or self._repeats <= _MOST_REPEATS_OF_FIRST_BATCH
 
     def begin_iteration(self) -> None:
         self._place_loose(self._starting)
@@ -114,6 +119,8 @@ class PlainLoop:
         span.calls += 1
         self._evaluating = None
         feeding = self._open
+        if not feeding and after_forward:
+            self._passed_over = None
         if feeding and not (len(feeding) == 1 and feeding[0].trained and feeding[0].unused_batches):
             feeding = self._feeding_passes()
         if feeding:
@@ -124,6 +131,9 @@ class PlainLoop:
             self._begin([], False)
         fed = self._is_fed()
         if fed and after_forward:
+            if self._spare_batches and None in self._actions:  # Several were fetched at once, as for accumulation.
+                self._spare_batches -= 1
+                self._begin([], False)
             # Finding a backward pass's line is slow, and is needed only if the loader stops setting the pace.
             self._actions.add(None)
         else:
@@ -134,37 +144,49 @@ class PlainLoop:
                 # With no fetch to mark it, a step begins where an action of the last one comes round again.
                 self._begin([], False)
             self._actions.add(this)
+        self._calls += 1
         if not feeding or self._loose.seconds[0]:
-            self._loose.move_into(self._forward if after_forward else self._rest_of_step)
+            # An update with no backward pass before it follows a forward pass too, as with `autograd.grad`.
+            self._loose.move_into(self._forward if after_forward or self._calls == 1 else self._rest_of_step)
 
     def _begin_fed_step(self, feeding: list[Pass]) -> None:
         last = self._feeder = feeding[-1]
-        self._repeats = 0
+        self._repeats, self._spare_batches = 0, last.unused_batches - 1
         self._begin(feeding, not last.trained and last.iterator() is not None)
         for one in feeding:
-            one.trained, one.unused_batches = True, 0
+            one.trained += 1
+            one.unused_batches = 0
             one.fetching.move_into(self._data)
             one.body.move_into(self._forward)
 
     def _begin(self, feeding: list[Pass], opens_epoch: bool) -> None:
         self._between = self._rest_of_step
+        if self._calls and self._calls < (self._fewest_calls or self._calls + 1):
+            self._fewest_calls = self._calls
+        self._calls = 0
         self._actions.clear()
         self._begin_step(feeding, opens_epoch)
         self._forward.calls += 1
+
+    def step_may_be_over(self) -> bool:
+        """Whether this step has made as many backward passes and updates as the shortest one before it."""
+        return self._calls >= (self._fewest_calls or 1)
 
     def end_training(self) -> None:
         self._timeline.switch(self._loose)
 
     def _feeding_passes(self) -> list[Pass]:
-        feeding = []
+        feeding, last = [], self._open[-1]
         for one in self._open:
             # No one sign is enough: zipped loaders are not all fetched last, and summed losses use several batches.
-            signs = (one is self._open[-1]) + one.with_grad + (one.unused_batches == 1)
+            signs = (one is last) + one.with_grad + (one.unused_batches == 1 or one is self._passed_over)
             if one.unused_batches and (one.trained or signs >= 2):
                 feeding.append(one)
             else:
                 self._place_unused(one)
         self._open = []
+        # Evaluation does not come just before every backward pass. If this one does again, it is feeding them.
+        self._passed_over = None if feeding else last
         return feeding
 
     def _place_unused(self, one: Pass) -> None:

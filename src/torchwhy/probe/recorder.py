@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import _thread
 import os
-import signal
 import sys
 import threading
 import time
 from contextlib import suppress
 from typing import Any, Callable
 
-from . import records
+from . import machine, records
 from .code import CodeIndex
 from .plain_loop import Pass, PlainLoop
 from .sampler import Sampler, can_sample
@@ -35,8 +34,13 @@ class Recorder:
         wall_start = time.time() - (self.timeline.clock() - self.timeline.started)
         self.writer.add("header", format=records.FORMAT, pid=os.getpid(), started=wall_start)
         self.code = CodeIndex(self.writer)
-        self.windows = Windows(self.timeline, self.writer)
+        self.windows = Windows(self.timeline, self.writer, lambda: machine.counters(self._native_thread))
         self.plain = PlainLoop(self.timeline, self._begin_plain_step)
+        if started is not None:
+            # Nothing was sampled until now, so that time must not be shared out over later samples.
+            loose = self.timeline.current
+            self.timeline.current = self.timeline.root("until torch was imported", "startup", "startup")
+            self.timeline.switch(loose)
         self.batch_due = self.settings_due = True
         self.world_size = 1
         self.ran_a_stage = False
@@ -44,13 +48,15 @@ class Recorder:
         self._settings_read_at = self.timeline.started
         self._facts: dict[tuple[str, str], Any] = {}
         self._stopwatches: dict[str, list[float]] = {}
-        self._sampler = Sampler(self.timeline, StackTable(self.writer, self.code)) if can_sample() else None
+        self._sampler: Sampler | None = None
         self._running = False
         self._stopped = threading.Lock()
         self.thread = self._native_thread = 0
 
     def start(self) -> None:
-        if self._sampler is None:
+        if can_sample():
+            self._sampler = Sampler(self.timeline, StackTable(self.writer, self.code))
+        else:
             self.warn("This Python runs without the GIL, so stacks were not sampled and no line can be named.")
         self.follow_this_thread()
         self._running = True
@@ -64,16 +70,14 @@ class Recorder:
 
     def _background(self) -> None:
         try:
-            if hasattr(signal, "pthread_sigmask"):
-                # A signal delivered to this thread would not interrupt the call that the script is blocked in.
-                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             Sampler.prepare_thread()
             flush_at = 0.0
             while self._running:
                 if self.timeline.clock() >= flush_at:
                     self.windows.tick()
                     self.writer.flush()
-                    flush_at = self.timeline.clock() + _FLUSH_S
+                    # More often at first, so that a short run which is killed still leaves something.
+                    flush_at = self.timeline.clock() + (_FLUSH_S if self.windows.written > 64 else _FLUSH_S / 5)
                 self._sample()
         finally:
             self._stopped.release()
@@ -109,7 +113,7 @@ class Recorder:
                 one.facts = None
 
     def note(self, kind: str, values: dict[str, Any]) -> None:
-        """Record those of the `settings`, `work` or `origins` that have changed."""
+        """Record those of the `settings`, `work`, `origins` or `signs` that have changed."""
         changed = {name: value for name, value in values.items() if self._facts.get((kind, name), self) != value}
         if changed:
             self._facts.update({(kind, name): value for name, value in changed.items()})

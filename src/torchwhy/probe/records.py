@@ -4,6 +4,7 @@ FORMAT = 1
 
 MANIFEST = "manifest.json"
 PROCESS_FILES = "process-*.jsonl"
+WORKER_FILES = "worker-*.jsonl"
 STOP_FILES = "stop-*"
 # The shim spells these two out, as it has to run on Pythons that cannot import this package.
 LOADED_FILE = "loaded"
@@ -18,4 +19,5 @@ LAUNCHED_PACKAGE = "_torchwhy_probe"
 PYTHON = "python"
 NATIVE = "native"
 BLOCKED = "blocked"
+COLLECTING = "collecting"
 UNKNOWN = "unknown"

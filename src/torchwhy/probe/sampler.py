@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import signal
 import sys
 import threading
 import time
@@ -10,6 +11,7 @@ from contextlib import suppress
 from types import CodeType
 
 from . import records
+from .pauses import CollectorPauses
 from .stacks import StackTable, read_stack
 from .timeline import Timeline
 
@@ -40,12 +42,16 @@ class Sampler:
         self._last = timeline.clock()
         self._taken_in_training = 0
         self._switching = _SwitchInterval()
+        self._collector = CollectorPauses(time.perf_counter)
         self._others: dict[int, tuple[CodeType, int]] = {}
         self._others_busy = 0.0
 
     @staticmethod
     def prepare_thread() -> None:
-        """Linux lets a thread's timers run 50 µs late, which would hide the last tenth of a 1 ms burst."""
+        if hasattr(signal, "pthread_sigmask"):
+            # A signal delivered to this thread would not interrupt the call that the script is blocked in.
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        # Linux lets a thread's timers run 50 µs late, which would hide the last tenth of a 1 ms burst.
         with suppress(OSError, AttributeError), open(f"/proc/{threading.get_native_id()}/timerslack_ns", "r+") as file:
             file.write("1")
 
@@ -53,12 +59,17 @@ class Sampler:
         """The rate starts high, for short runs, and falls as samples pile up, for long ones."""
         self._taken_in_training += training
         pause = _FASTEST_S * (1 + (self._taken_in_training / _SAMPLES_TO_SLOW_DOWN) ** 2)
-        waits = _waits()
-        time.sleep((min(pause, _SLOWEST_S) if training else _BEFORE_TRAINING_S) * self._random.uniform(0.5, 1.5))
+        pause = (min(pause, _SLOWEST_S) if training else _BEFORE_TRAINING_S) * self._random.uniform(0.5, 1.5)
+        due, waits = time.perf_counter() + pause, _waits()
+        time.sleep(pause)
         span = self._timeline.current
         stack, positions = read_stack(thread)
         # One wait is the sleep. Any more were for the GIL, so the training thread was holding it.
-        state = records.PYTHON if _waits() - waits > 1 else _scheduler_state(native_thread)
+        held = _waits() - waits > 1
+        if self._collector.covers(due):
+            state = records.COLLECTING
+        else:
+            state = records.PYTHON if held else _scheduler_state(native_thread)
         now = self._timeline.clock()
         if stack:
             span.add_sample((self._stacks.number(stack), state), now - self._last)
@@ -75,6 +86,7 @@ class Sampler:
 
     def close(self) -> None:
         self._switching.release()
+        self._collector.close()
 
 
 class _SwitchInterval:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Dict, List, Tuple
+from typing import Any, Dict, List, Tuple
 
 # Seconds and count for each stack and thread state.
 Samples = Dict[Tuple[int, str], List[float]]
@@ -25,6 +25,7 @@ class Span:
     """
 
     __slots__ = (
+        "actions",
         "asked",
         "calls",
         "children",
@@ -47,6 +48,8 @@ class Span:
         self.parent = parent
         self.asked: tuple[str | None, str | None] = (phase, scope)
         self.children: dict[str, Span] = {}
+        # Those of the children that Lightning announced, so that a user's span of the same name is not taken for one.
+        self.actions: dict[str, Span] = {}
         self.samples: Samples = {}
         self.calls = 0
         # Whether this is the script's own loop, where a plain loop's events count, rather than some timed call.
@@ -69,6 +72,8 @@ class Span:
         own_phase, own_scope = phase or self.phase, scope or self.scope
         if self.phase == "checkpoint" or (self.phase in _KEEPS_ITS_OWN and own_phase in _TRAINING_PHASES):
             own_phase, own_scope = self.phase, self.scope
+        elif self.phase == "data" and own_phase in ("checkpoint", "logging"):  # A dataset that writes a cache.
+            own_phase = "data"
         elif own_phase == "checkpoint" and self.scope == "evaluation":
             own_scope = self._scope_around_evaluation()
         kept = self.seconds is self.timeline.seconds
@@ -100,6 +105,10 @@ class Span:
         last.seconds[last.id] += now - timeline.since
         timeline.since = now
         timeline.current = self.parent or self
+
+    def __call__(self, function: Any) -> Any:
+        """What Lightning's `profile()` returns also works as a decorator."""
+        return function
 
     def move_into(self, target: Span) -> None:
         """Hand what a provisional span has gathered to the span that it turned out to be."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from itertools import compress
-from typing import Iterable
+from typing import Callable, Iterable
 
 from .timeline import Span, Timeline
 from .writer import Writer
@@ -16,12 +16,13 @@ _SLOWEST_KEPT = 10
 
 
 class Windows:
-    def __init__(self, timeline: Timeline, writer: Writer) -> None:
+    def __init__(self, timeline: Timeline, writer: Writer, read_counters: Callable[[], dict[str, float]]) -> None:
         self.steps = 0
         self.epochs = 0
         self.written = 0
         self._timeline = timeline
         self._writer = writer
+        self._read_counters = read_counters
         self._spans_written = 0
         self._seconds_at_cut: list[float] = []
         self._steps_at_cut = self._epochs_at_cut = 0
@@ -79,7 +80,7 @@ class Windows:
                 taken, span.samples = span.samples, {}
                 samples += [(span.id, *key, round(weight, 6), count) for key, (weight, count) in list(taken.items())]
         steps, epochs = self.steps - self._steps_at_cut, self.epochs - self._epochs_at_cut
-        writer.add("window", steps=steps, epochs=epochs, spans=spans, samples=samples)
+        writer.add("window", steps=steps, epochs=epochs, spans=spans, samples=samples, counters=self._read_counters())
         if self._slowest_changed:
             writer.add("slowest", steps=[{"step": step, "phases": phases} for _, step, phases in self._slowest])
         self.written += 1

@@ -16,8 +16,8 @@ _LOCK_WAIT_S = 5.0
 
 
 class Writer:
-    def __init__(self, folder: str) -> None:
-        self.path = os.path.join(folder, records.PROCESS_FILES.replace("*", f"{os.getpid()}-{os.urandom(3).hex()}"))
+    def __init__(self, folder: str, pattern: str = records.PROCESS_FILES) -> None:
+        self.path = os.path.join(folder, pattern.replace("*", f"{os.getpid()}-{os.urandom(3).hex()}"))
         self._queue: deque[dict[str, Any]] = deque()
         self._lock = threading.Lock()
         self._create = os.O_CREAT | os.O_EXCL

@@ -16,8 +16,11 @@ Json = dict[str, Any]
 # Facts that rules do arithmetic on.
 _NUMBERS = {
     "usable_cores", "threads", "loader.num_workers", "loader.batch_size", "checkpoint_bytes", "parameter_tensors",
-    "trainable_parameters", "dataset_length", "accumulation", "rank", "world_size",
+    "trainable_parameters", "dataset_length", "accumulation", "rank", "world_size", "processes_on_host",
+    "trainer.devices", "gpu.capability", "subnormal_slowdown", "subnormal.weights", "subnormal.inputs",
+    "subnormal.optimizer state",
 }  # fmt: skip
+_WORD_LISTS = {"other_profilers", "cpu.fast_dtypes", "trainer.loggers"}
 
 
 @dataclass
@@ -108,12 +111,18 @@ class _Reader:
         kind = record["type"]
         if (kind == "header") == self._has_header:
             raise ValueError("a file has one header, in its first line")
-        if kind in ("settings", "work", "origins"):
+        if kind in ("settings", "work", "origins", "signs"):
             for name, value in record["values"].items():
                 if name in _NUMBERS:
                     if value is None:
                         continue
                     _amount(value)
+                elif name in _WORD_LISTS:
+                    value = [str(word) for word in value]
+                elif name == "readbacks":
+                    value = [
+                        (str(file), _count(line), str(device), _count(calls)) for file, line, device, calls in value
+                    ]
                 self._process.facts.setdefault(kind, {}).setdefault(name, []).append((_count(record["step"]), value))
         elif handler := getattr(self, f"_read_{kind}", None):  # Later releases may add kinds to this format.
             handler(record)
@@ -141,7 +150,10 @@ class _Reader:
             Sample(self._spans[span], self._stacks[stack], str(state), _amount(seconds), _count(hits))
             for span, stack, state, seconds, hits in record["samples"]
         )
-        self._process.windows.append(Window(_count(record["steps"]), _count(record["epochs"]), spans, samples))
+        counters = {name: _amount(value) for name, value in record.get("counters", {}).items()}
+        self._process.windows.append(
+            Window(_count(record["steps"]), _count(record["epochs"]), spans, samples, counters)
+        )
 
     def _read_tick(self, record: Json) -> None:
         if record["after"] == len(self._process.windows):

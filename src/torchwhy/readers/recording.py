@@ -54,6 +54,7 @@ def _run(
     _describe_batch(work, settings, batches)
     work.setdefault("framework", "torch")
     complete = ongoing or process.ended is not None
+    workers = _training_workers(folder, settings, work)
     origins = process.prevailing("origins", steps).items()
     return Run(
         name=str(manifest["name"]),
@@ -72,8 +73,19 @@ def _run(
         slowest_steps=tuple(step for step in process.slowest if step.step - 1 in steps),
         batches=tuple(batches),
         origins={name: Location(str(at["file"]), int(at["line"]), str(at["function"])) for name, at in origins if at},
-        code=process.code,
+        worker_samples=tuple(sample for worker in workers for window in worker.windows for sample in window.samples),
+        signs=process.prevailing("signs", steps),
+        code={path: text for one in (*workers, process) for path, text in one.code.items()},
     )
+
+
+def _training_workers(folder: Path, settings: Json, work: Json) -> list[Process]:
+    """A worker does not know whether its loader is for training, so it is matched by its dataset."""
+    if not settings.get("loader.num_workers"):
+        return []
+    wanted = (settings.get("loader.dataset"), work.get("dataset_length"))
+    workers = ((one, one.prevailing("work", range(1))) for one in map(read_process, folder.glob(records.WORKER_FILES)))
+    return [one for one, facts in workers if (facts.get("dataset"), facts.get("dataset_length")) == wanted]
 
 
 def _read_manifest(folder: Path) -> Json:
@@ -103,7 +115,7 @@ def _evaluated(process: Process) -> bool:
 def _why_nothing(folder: Path, manifest: Json, processes: list[Process]) -> str:
     if processes:
         if not any(process.ended for process in processes):
-            return "No training step was recorded: the run is still starting, or was killed before its first step."
+            return "No training step was recorded: the run is still starting, or was killed as training began."
         return "No training step was recorded: the command imported torch, but ran no backward pass or Trainer."
     note = folder / records.LOADED_FILE
     pythons = note.read_text(errors="replace").splitlines() if note.exists() else []
@@ -113,7 +125,7 @@ def _why_nothing(folder: Path, manifest: Json, processes: list[Process]) -> str:
         if tuple(map(int, version.split("."))) < (3, 8):
             return f"Nothing was recorded: the command ran Python {version}, and the probe needs 3.8 or later."
     if pythons:
-        return f"Nothing was recorded: the command ({manifest['command'][0]}) never imported torch."
+        return f"Nothing was recorded: the command ({manifest['command'][0]}) never imported torch, or failed to."
     return (
         "Nothing was recorded: the command started no Python, or one that ignores PYTHONPATH "
         "(as with -I, -E or -S, or inside a container)."

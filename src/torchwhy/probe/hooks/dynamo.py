@@ -6,6 +6,7 @@ import sys
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Iterator
 
+from ..masking import mask_source
 from ..timeline import Span
 from . import patching
 
@@ -23,8 +24,11 @@ def install(session: Session, patcher: patching.Patcher, dynamo: Any) -> None:
     open_span = patching.span_opener(session, "torch.compile", "compile")
     compiling: list[Span] = []
 
+    note_recompilation = patcher.guard("its reading of why torch.compile recompiled", _note_recompilation)
+
     def begin(_args: object) -> None:
-        session.torch.peek.disarm()
+        session.torch.peek.pause()
+        note_recompilation(session, dynamo)
         span = open_span()
         if span is not None:
             compiling.append(span)
@@ -32,6 +36,7 @@ def install(session: Session, patcher: patching.Patcher, dynamo: Any) -> None:
     def end(_args: object) -> None:
         if compiling and session.recorder.timeline.current is compiling[-1]:
             compiling.pop().__exit__()
+            session.torch.peek.resume()
 
     # Not registered as callbacks, which `torch._dynamo.reset()` would remove.
     handler = getattr(getattr(dynamo, "callback", None), "CompilationCallbackHandler", None)
@@ -40,6 +45,22 @@ def install(session: Session, patcher: patching.Patcher, dynamo: Any) -> None:
         patcher.around(handler, "run_end_callbacks", end)
     else:
         patcher.time(session, dynamo.convert_frame, "_compile", "torch.compile", "compile")
+
+
+def _note_recompilation(session: Session, dynamo: Any) -> None:
+    failures = {code: reasons for code, reasons in dynamo.utils.guard_failures.items() if reasons}
+    if failures:
+        code = max(failures, key=lambda code: len(failures[code]))
+        last = failures[code][-1]
+        # The newest failure may list one for each earlier compilation, but they differ only in their values.
+        reason = str(getattr(last, "reason", last)).strip().splitlines()[0][:300]
+        known = session.recorder.code
+        path, _, users = known.describe(code.co_filename)
+        if users:
+            known.keep_source(path)
+        at = {"file": path, "line": code.co_firstlineno, "function": code.co_name} if users else known.caller()
+        session.recorder.note("signs", {"recompile_reason": mask_source(reason)})
+        session.recorder.note("origins", {"recompiled": at})
 
 
 def _probe_code() -> Iterator[CodeType]:

@@ -10,7 +10,13 @@ if TYPE_CHECKING:
 
 LIGHTNING_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 # Hooked modules that may be the first to import torch, and so be half imported when recording starts.
-IMPORTERS_OF_TORCH = (*LIGHTNING_PACKAGES, "safetensors.torch", "tensorboardX.writer")
+IMPORTERS_OF_TORCH = (
+    *LIGHTNING_PACKAGES,
+    "safetensors.torch",
+    "tensorboardX.writer",
+    "lightning.fabric.fabric",
+    "lightning_fabric.fabric",
+)
 
 
 class ImportWatcher:
@@ -61,6 +67,9 @@ class ImportWatcher:
             self._executing.add(name)
             try:
                 execute(module)
+            except BaseException as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Hide this frame.
+                raise
             finally:
                 self._executing.discard(name)
             callback = self._waiting.pop(name, None)

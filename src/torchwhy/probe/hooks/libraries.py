@@ -20,6 +20,8 @@ MODULES = {
     "tensorboardX.writer": ("SummaryWriter", _TENSORBOARD, "TensorBoard", "logging"),
     "wandb.sdk.wandb_run": ("Run", "log", "wandb", "logging"),
     "mlflow.tracking.fluent": (None, "log_metric log_metrics", "MLflow", "logging"),
+    "lightning.fabric.fabric": ("Fabric", "save", "Fabric.save", "checkpoint"),
+    "lightning_fabric.fabric": ("Fabric", "save", "Fabric.save", "checkpoint"),
     "safetensors.torch": (None, "save_file", "safetensors.save_file", "checkpoint"),
 }
 

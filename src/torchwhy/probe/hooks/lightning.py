@@ -27,7 +27,7 @@ _TRAINER_SETTINGS = {
         f"trainer.{name}": name
         for name in (
             "precision", "accumulate_grad_batches", "gradient_clip_val", "log_every_n_steps", "val_check_interval",
-            "check_val_every_n_epoch",
+            "check_val_every_n_epoch", "fast_dev_run", "overfit_batches",
         )
     },
 }  # fmt: skip
@@ -51,7 +51,6 @@ class LightningHooks:
         self._callback_phases: dict[str, str] = {}
         self._user_starts: dict[str, float] = {}
         self._trainers: dict[int, Any] = {}
-        self._first_step = 0
         self._find_span = patcher.guard("its reading of Lightning's actions", self._classify)
         self.start_action = patcher.guard("its reading of Lightning's actions", self._start)
         self.stop_action = patcher.guard("its reading of Lightning's actions", self._stop)
@@ -63,6 +62,7 @@ class LightningHooks:
 
         patcher.around(package.Trainer, "_run", lambda args: self.begin_stage(args[0]), self._end_stage)
         patcher.around(package.Trainer, "save_checkpoint", self._begin_save, self._end_save)
+        patcher.around(package.Trainer, "_teardown", self._tearing_down)
         # A helper of `Trainer.__init__`: a wrapper on the constructor itself would move its warnings' lines.
         connector = self._class("trainer.connectors.data_connector", "DataConnector")
         patcher.around(connector, "__init__", self._created)
@@ -112,7 +112,7 @@ class LightningHooks:
 
     def _end_stage(self, token: tuple[Span, bool], _result: object, _error: object) -> None:
         span, outermost = token
-        self._session.torch.peek.disarm()
+        self._session.torch.peek.pause()
         if outermost:
             self._session.recorder.plain.end_training()
         else:
@@ -161,7 +161,6 @@ class LightningHooks:
             trainer, recorder = args[0].trainer, self._session.recorder
             self._hook_trainer(trainer)  # Again: `configure_callbacks` has run by now.
             self._session.torch.forget()
-            self._first_step = recorder.windows.steps
             recorder.settings_due = True
             recorder.note("settings", self._settings(trainer) or {})
             recorder.note("origins", {"trainer": self._trainers.get(id(trainer)), "fit": recorder.code.caller()})
@@ -185,8 +184,16 @@ class LightningHooks:
         ):
             return
         stage.child("teardown", "shutdown", "shutdown").__enter__()
-        # Lightning tells its profiler nothing of a failed run.
-        for callback in list(self.on_failure) if error is not None else ():
+        if error is not None:
+            self._report_failure()
+
+    def _tearing_down(self, args: tuple[Any, ...]) -> None:
+        if args[0].interrupted:
+            self._report_failure()
+
+    def _report_failure(self) -> None:
+        """Lightning tells its profiler nothing of a failed run."""
+        for callback in list(self.on_failure):
             callback()
 
     def _begin_epoch(self, _args: object) -> None:
@@ -196,10 +203,7 @@ class LightningHooks:
     def _begin_step(self, _args: object) -> Span | None:
         span = self._open_step()
         if span is not None:
-            recorder, peek = self._session.recorder, self._session.torch.peek
-            recorder.begin_step()
-            if peek.attempts_left and recorder.windows.steps > self._first_step:
-                peek.arm()
+            self._session.recorder.begin_step()
         return span
 
     def _end_step(self, span: Span, _result: object, error: BaseException | None) -> None:
@@ -232,7 +236,7 @@ class LightningHooks:
             recorder = session.recorder
             if patching.being_traced() or recorder.thread != get_ident():
                 return original(profiler, action_name)
-            span = recorder.timeline.current.children.get(action_name) or find_span(recorder, action_name)
+            span = recorder.timeline.current.actions.get(action_name) or find_span(recorder, action_name)
             return span or original(profiler, action_name)
 
         self.profile = profile
@@ -241,13 +245,19 @@ class LightningHooks:
             self._patcher.replace(self._pass_through, name, function)
 
     def _classify(self, recorder: Recorder, name: str) -> Span | None:
-        kind = classify(name, self._callback_phases) if isinstance(name, str) else None
-        return None if kind is None else recorder.timeline.current.child(name, *kind)
+        kind = classify(name, self._callback_phases, self._version < (1, 7)) if isinstance(name, str) else None
+        if kind is None:
+            return None
+        current = recorder.timeline.current
+        span = current.child(name, *kind)
+        if span.name == name:  # Not the catch-all for a run with too many spans.
+            current.actions[name] = span
+        return span
 
     def _start(self, args: tuple[Any, ...]) -> None:
         recorder = self._session.recorder
         if recorder.thread == get_ident() and len(args) > 1:
-            span = recorder.timeline.current.children.get(args[1]) or self._classify(recorder, args[1])
+            span = recorder.timeline.current.actions.get(args[1]) or self._classify(recorder, args[1])
             if span is not None:
                 span.__enter__()
             else:
@@ -280,6 +290,8 @@ def _settings(trainer: Any) -> dict[str, Any]:
     settings["trainer.profiler"] = type(trainer.profiler).__name__
     settings["trainer.callbacks"] = [type(callback).__name__ for callback in trainer.callbacks]
     settings["trainer.loggers"] = [type(logger).__name__ for logger in _loggers(trainer)]
+    settings["trainer.progress_bar"] = type(trainer.progress_bar_callback).__name__.replace("NoneType", "off")
+    settings["trainer.devices"] = int(getattr(trainer, "num_devices", 1))
     settings["trainer.automatic_optimization"] = bool(trainer.lightning_module.automatic_optimization)
     if trainer.checkpoint_callback is not None:
         settings["checkpoint.callback"] = type(trainer.checkpoint_callback).__name__

@@ -7,7 +7,7 @@ from typing import Mapping
 
 _ACTION = re.compile(r"\[(\w+)\](.*)\.(\w+)", re.DOTALL)
 _PHASES = [
-    ("data", r"\w+_next|get_\w+_batch|fetch_next_\w+_batch"),
+    ("data", r"\w*(dataloader|val|test|predict)\w*_next|get_\w+_batch|fetch_next_\w+_batch"),
     ("transfer", r"(\w+_)?batch_to_device|on_(before|after)_batch_transfer"),
     ("forward", r"training_step(_end)?|model_forward"),
     ("backward", r"backward"),
@@ -17,13 +17,21 @@ _PHASES = [
     ("callbacks", r"on_\w+|\w+_epoch_end"),
 ]
 _INHERITS = re.compile(r"run_\w+|(validation|test|predict|evaluation)_step\w*|setup\w*|teardown|prepare_data")
+_ALWAYS_BARE = re.compile(
+    r"run_training_(epoch|batch)|run_\w+_evaluation|optimizer_step|save_checkpoint|setup_\w+_dataloader"
+)
 _ONCE = {"on_train_start": "startup", "on_train_end": "shutdown"}
 
 
-def classify(name: str, callback_phases: Mapping[str, str]) -> tuple[str | None, str | None] | None:
-    """The action's phase and scope, each None where it is inherited; or None for a span of the user's own."""
+def classify(name: str, callback_phases: Mapping[str, str], bare_hooks: bool) -> tuple[str | None, str | None] | None:
+    """The action's phase and scope, each None where it is inherited; or None for a span of the user's own.
+
+    `bare_hooks` is for versions before 1.7, which announce hooks without their owner's name.
+    """
     match = _ACTION.fullmatch(name)
     kind, owner, hook = match.groups() if match else ("", "", name)
+    if not kind and not bare_hooks and not _ALWAYS_BARE.fullmatch(name):
+        return None
     if hook == "run_training_epoch":
         return "other", "step"
     if kind == "Callback":

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import weakref
 from contextlib import suppress
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 from .. import describe
 from ..plain_loop import Pass
 from ..timeline import Span
+from ..worker import WorkerRecorder
 from .patching import Patcher, span_opener
 from .peek import Peek
 
@@ -21,9 +23,10 @@ if TYPE_CHECKING:
 class _Trip:
     """What is known of one iterator. Kept beside it, since anything set on it could end up pickled."""
 
-    def __init__(self, facts: dict[str, dict[str, Any]], awaits_workers: bool) -> None:
+    def __init__(self, facts: dict[str, dict[str, Any]], open_first: Callable[[], Span | None] | None) -> None:
         self.facts = facts
-        self.awaits_workers = awaits_workers
+        # With workers, the wait for the first batch recurs with each pass and not with each step.
+        self.open_first = open_first
 
 
 class LoaderHooks:
@@ -31,20 +34,37 @@ class LoaderHooks:
         self._session = session
         self._torch = torch
         self._peek = peek
+        self._sampled_worker = 0
         self._origins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self._facts: weakref.WeakKeyDictionary[Any, dict[str, dict[str, Any]]] = weakref.WeakKeyDictionary()
         self._trips: weakref.WeakKeyDictionary[Any, _Trip] = weakref.WeakKeyDictionary()
         self._open_fetch = span_opener(session, "DataLoader.__next__", "data")
         self._open_start = span_opener(session, "start loader", "data", "epoch")
+        self._open_workers = span_opener(session, "start workers", "data", "epoch")
+        self._open_first_from_new = span_opener(session, "first batch from new workers", "data", "epoch")
         self._open_first = span_opener(session, "first batch from workers", "data", "epoch")
         # Guarded apart, so that an odd dataset or batch costs its description and not the timing.
         self._loader_facts = patcher.guard("its description of loaders", self._describe)
         self._tensors_in = patcher.guard("its description of batches", describe.tensors_in)
+        self._look_for_subnormals = patcher.guard("its search for subnormal floats", self._find_subnormals)
+        fetcher = sys.modules["torch.utils.data._utils.fetch"]._BaseDatasetFetcher
+        patcher.around(fetcher, "__init__", self._worker_ready)
         module = sys.modules["torch.utils.data.dataloader"]
         patcher.around(module.DataLoader, "__init__", self._created)
         patcher.around(module.DataLoader, "__iter__", self._begin_iteration, self._end_iteration)
         patcher.around(module._BaseDataLoaderIter, "__next__", self._begin_fetch, self._end_fetch)
         workers = module._MultiProcessingDataLoaderIter
         patcher.time(session, workers, "_shutdown_workers", "stop workers", "data", "epoch")
+
+    def _worker_ready(self, _args: object) -> None:
+        worker = self._torch.utils.data.get_worker_info()
+        if worker is not None and worker.id == 0 and self._sampled_worker != os.getpid():
+            self._sampled_worker = os.getpid()
+            length = describe.dataset_length(self._torch, worker.dataset)
+            WorkerRecorder.start(self._session.recorder.folder, type(worker.dataset).__name__, length)
+
+    def _find_subnormals(self, batch: object) -> None:
+        self._session.torch.note_subnormals(self._session.recorder, "inputs", describe.arrays_in(self._torch, batch))
 
     def _created(self, args: tuple[Any, ...]) -> None:
         if self._session.recorder.thread:
@@ -55,20 +75,26 @@ class LoaderHooks:
         recorder = self._session.recorder
         if recorder.thread != get_ident():
             return None
-        self._peek.disarm()
+        self._peek.pause()
         self._session.torch.recover()
         plain = recorder.timeline.current.in_script
         if plain:
             recorder.stop_if_at_limit()
             recorder.plain.begin_iteration()
-        return args[0], plain, self._open_start()
+        loader = args[0]
+        new_workers = bool(loader.num_workers) and getattr(loader, "_iterator", None) is None
+        if new_workers and not getattr(loader, "persistent_workers", False):
+            with suppress(TypeError):
+                recorder.note("origins", {"restarting_loader": self._origins.get(loader)})
+        return loader, plain, (self._open_workers if new_workers else self._open_start)()
 
     def _end_iteration(self, token: tuple[Any, bool, Span | None], iterator: Any, _error: object) -> None:
         loader, plain, span = token
         if span is not None:
             span.__exit__()
         if iterator is not None:
-            self._trips[iterator] = _Trip(self._loader_facts(loader) or {}, bool(loader.num_workers))
+            open_first = self._open_first_from_new if span and span.name == "start workers" else self._open_first
+            self._trips[iterator] = _Trip(self._loader_facts(loader) or {}, open_first if loader.num_workers else None)
         if plain:
             self._session.recorder.plain.end_iteration(iterator)
 
@@ -76,8 +102,8 @@ class LoaderHooks:
         recorder = self._session.recorder
         if recorder.thread != get_ident():
             return None
-        if self._peek.armed:
-            self._peek.disarm()
+        if self._peek.wanted:
+            self._peek.pause()
         if recorder.timeline.current.phase == "optimizer":
             self._session.torch.recover()
         trip = self._trips.get(args[0])
@@ -86,9 +112,8 @@ class LoaderHooks:
             if recorder.step_limit:
                 recorder.stop_if_at_limit()
             one = recorder.plain.begin_fetch(args[0], self._torch.is_grad_enabled())
-        if trip is not None and trip.awaits_workers:
-            trip.awaits_workers = False
-            span = self._open_first()
+        if trip is not None and trip.open_first is not None:
+            span, trip.open_first = trip.open_first(), None
         elif one is None:
             span = self._open_fetch()
         return trip, one, span
@@ -100,24 +125,28 @@ class LoaderHooks:
             span.__exit__()
         if one is not None:
             recorder.plain.end_fetch(one, got_batch=error is None)
+        if self._peek.wanted:
+            self._peek.resume()
         if error is not None or (one is None and (span is None or span.phase != "data")):
             return
         if (recorder.batch_due or (trip and trip.facts)) and (one is None or one.unused_batches == 1):
             facts = {"batch": {"tensors": self._tensors_in(self._torch, batch) or []}}
-            if trip is not None:
+            if trip is not None and trip.facts:
+                self._look_for_subnormals(batch)
                 facts, trip.facts = {**facts, **trip.facts}, {}
             if one is None:
                 recorder.note_batch(facts)
             else:
                 one.facts = facts  # Noted only if a backward pass shows that this is a training batch.
-        if self._peek.attempts_left and recorder.windows.steps:
-            self._peek.arm()
 
     def _describe(self, loader: Any) -> dict[str, dict[str, Any]]:
+        with suppress(TypeError, KeyError):
+            return self._facts[loader]
         facts = {
             "settings": describe.loader_settings(loader),
             "work": {"dataset_length": describe.dataset_length(self._torch, loader.dataset)},
         }
         with suppress(TypeError):
             facts["origins"] = {"loader": self._origins.get(loader)}
+            self._facts[loader] = facts
         return facts

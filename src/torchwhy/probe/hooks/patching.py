@@ -15,7 +15,7 @@ from ..timeline import Span
 if TYPE_CHECKING:
     from ..session import Session
 
-# Given the call's positional arguments. What it returns goes to `Leave`; None means that `Leave` is not called.
+# Given the call's arguments, keywords last. What it returns goes to `Leave`; None means that `Leave` is not called.
 Enter = Callable[[Tuple[Any, ...]], Any]
 # Given that value, the call's result, and the exception that it raised.
 Leave = Callable[[Any, Any, "BaseException | None"], None]
@@ -54,6 +54,10 @@ class Patcher:
 
         self._undo.append(restore)
 
+    def alias(self, owner: Any, home: Any, name: str) -> None:
+        """A function is pickled by its home module's name for it, so every other name must give the same wrapper."""
+        self.replace(owner, name, getattr(home, name))
+
     def guard(self, part: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, which turns itself off and reports if it ever raises."""
         working = True
@@ -91,7 +95,7 @@ class Patcher:
                 return original(*args, **kwargs)
             token = result = raised = None
             try:
-                token = enter(args) if working else None
+                token = enter((*args, *kwargs.values()) if kwargs else args) if working else None
             except Exception as error:
                 failed(error)
             try:
@@ -115,12 +119,16 @@ class Patcher:
             functools.update_wrapper(wrapper, original)
         return wrapper
 
-    def time(self, session: Session, owner: Any, name: str, label: str, phase: str, scope: str | None = None) -> None:
+    def time(
+        self, session: Session, owner: Any, name: str, label: str, phase: str | None, scope: str | None = None
+    ) -> None:
         """Make each call a span inside whichever span is current."""
         self.around(owner, name, span_opener(session, label, phase, scope), close_span)
 
 
-def span_opener(session: Session, label: str, phase: str, scope: str | None = None) -> Callable[..., Span | None]:
+def span_opener(
+    session: Session, label: str, phase: str | None, scope: str | None = None
+) -> Callable[..., Span | None]:
     def open_span(_args: object = None) -> Span | None:
         recorder = session.recorder
         current = recorder.timeline.current
@@ -139,11 +147,14 @@ def close_span(span: Span, _result: object = None, _error: object = None) -> Non
 
 def _without_our_frames(excepthook: Callable[..., Any]) -> Callable[..., Any]:
     def filtered(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> Any:
-        entry = traceback
-        while entry is not None:
-            while entry.tb_next and entry.tb_next.tb_frame.f_code.co_filename.startswith(PROBE_FOLDER):
-                entry.tb_next = entry.tb_next.tb_next
-            entry = entry.tb_next
+        chain = [error]
+        for link in chain:
+            chain += [cause for cause in (link.__cause__, link.__context__) if cause and cause not in chain]
+            entry = link.__traceback__
+            while entry is not None:
+                while entry.tb_next and entry.tb_next.tb_frame.f_code.co_filename.startswith(PROBE_FOLDER):
+                    entry.tb_next = entry.tb_next.tb_next
+                entry = entry.tb_next
         return excepthook(kind, error, traceback)
 
     return filtered

@@ -1,12 +1,13 @@
-"""Look once at the model as it is called: its inputs, and the autocast state, which is gone by the backward pass.
+"""Watch one early step call by call: the model's inputs, the autocast state, and the calls that read a tensor back.
 
-A module hook would take every module off torch's fast path, show in tracebacks and make torch.compile warn. A profile
-function that removes itself at the first module call does none of that.
+A module hook would take every module off torch's fast path, show in tracebacks and make torch.compile warn, and a patch
+on `Tensor.item` would cost every step. A profile function that is removed after one step does none of that.
 """
 
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
     from ..session import Session
     from .patching import Patcher
 
-# Python runs slower under a profile function, so each attempt is cut short.
-_MOST_EVENTS = 20_000
-_MOST_ATTEMPTS = 6
+# Python runs slower under a profile function, so a long step is cut short.
+_MOST_EVENTS = 100_000
+_READBACKS = frozenset({"item", "tolist", "cpu", "numpy"})
 
 
 class Peek:
@@ -27,37 +28,66 @@ class Peek:
         self._torch = torch
         self._module_call = torch.nn.Module._call_impl.__code__
         self._look = patcher.guard("its look at the model's inputs", self._describe)
-        self._callback = self._on_event
-        self._events_left = 0
-        self.attempts_left = _MOST_ATTEMPTS
-        self.armed = False
-        patcher.on_undo(self.disarm)
+        self._count = patcher.guard("its count of readbacks", self._count_readback)
+        self.callback = self._on_event
+        self.reset()
+        patcher.on_undo(self.pause)
 
     def reset(self) -> None:
-        self.attempts_left = _MOST_ATTEMPTS
+        self.pause()
+        self.wanted = True
+        self._steps_seen: list[int] = []
+        self._events_left = _MOST_EVENTS
+        self._saw_model = False
+        self._readbacks: Counter[tuple[str, int, str]] = Counter()
 
-    def arm(self) -> None:
-        if self.attempts_left and not self.armed and sys.getprofile() is None:
-            self.attempts_left -= 1
-            self._events_left = _MOST_EVENTS
-            self.armed = True
-            sys.setprofile(self._callback)
+    def on_training_call(self, step: int) -> None:
+        """Watch from the second step's first backward pass or update, to the third's: one whole turn of the loop."""
+        if step not in self._steps_seen:
+            self._steps_seen.append(step)
+        if len(self._steps_seen) > 2:
+            self._finish()
+        else:
+            self.resume()
 
-    def disarm(self) -> None:
-        self.armed = False
-        if sys.getprofile() is self._callback:
+    def resume(self) -> None:
+        if self.wanted and len(self._steps_seen) == 2 and sys.getprofile() is None:
+            sys.setprofile(self.callback)
+
+    def pause(self) -> None:
+        if sys.getprofile() is self.callback:
             sys.setprofile(None)
 
-    def _on_event(self, frame: FrameType, event: str, _argument: object) -> None:
-        self._events_left -= 1
-        if frame.f_code is self._module_call and event == "call" and self._torch.is_grad_enabled():
-            self.disarm()
-            self.attempts_left = 0
-            self._look(frame.f_locals)
-        elif self._events_left <= 0:
-            self.disarm()
+    def _finish(self) -> None:
+        self.pause()
+        self.wanted = False
+        if self._readbacks:
+            lines = [[*place, calls] for place, calls in self._readbacks.most_common(10)]
+            self._session.recorder.note("signs", {"readbacks": lines})
 
-    def _describe(self, local: dict[str, Any]) -> None:
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        self._events_left -= 1
+        if event == "c_call":
+            if argument.__name__ in _READBACKS:
+                self._count(frame, argument)
+        elif event == "call" and frame.f_code is self._module_call and not self._saw_model:
+            self._look(frame)
+        if self._events_left <= 0:
+            self._finish()
+
+    def _count_readback(self, frame: FrameType, method: Any) -> None:
+        tensor, code = getattr(method, "__self__", None), self._session.recorder.code
+        # Optimizers read their own step counters, which stay on the CPU.
+        if isinstance(tensor, self._torch.Tensor) and "torch/optim/" not in code.describe(frame.f_code.co_filename)[1]:
+            caller = code.caller()
+            if caller is not None:
+                self._readbacks[caller["file"], caller["line"], tensor.device.type] += 1
+
+    def _describe(self, frame: FrameType) -> None:
+        if not self._torch.is_grad_enabled() or self._session.recorder.timeline.current.scope != "step":
+            return
+        self._saw_model = True
+        local = frame.f_locals
         inputs = describe.tensors_in(self._torch, [local.get("args", local.get("input")), local.get("kwargs")])
         work = {"autocast": describe.autocast_dtype(self._torch), "model_inputs": inputs}
         if not self._session.torch.optimizers:

@@ -7,10 +7,12 @@ import sys
 import weakref
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, Hashable
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Hashable, Iterable
 
-from .. import describe
+from .. import describe, machine, subnormals
 from ..recorder import Recorder
 from ..timeline import Span
 from .loaders import LoaderHooks
@@ -34,6 +36,7 @@ class TorchHooks:
         self._modules_loaded = 0
         # Guarded apart, so that a failure to describe the job leaves the timing alone.
         self._note_settings = patcher.guard("its reading of settings", self._read_settings)
+        self._look_for_subnormals = patcher.guard("its search for subnormal floats", self._find_subnormals)
         self._note_update = patcher.guard("its description of optimizers", self._count_update)
         self.forget()
 
@@ -42,13 +45,24 @@ class TorchHooks:
         patcher.time(session, torch.optim.Optimizer, "zero_grad", "zero_grad", "optimizer")
         patcher.time(session, torch.nn.Module, "zero_grad", "zero_grad", "optimizer")
         for name in ("clip_grad_norm_", "clip_grad_value_"):
-            patcher.time(session, torch.nn.utils, name, name, "optimizer")
+            patcher.time(session, torch.nn.utils.clip_grad, name, name, "optimizer")
+            patcher.alias(torch.nn.utils, torch.nn.utils.clip_grad, name)
         self._train_code = torch.nn.Module.train.__code__
         patcher.around(torch.nn.Module, "train", self._set_mode)
-        # Under both names, or the function could no longer be pickled.
         patcher.around(torch.serialization, "save", self._begin_save, self._end_save)
-        patcher.replace(torch, "save", torch.serialization.save)
+        patcher.alias(torch, torch.serialization, "save")
+        patcher.time(session, torch.cuda.memory, "empty_cache", "empty_cache", None)
+        patcher.alias(torch.cuda, torch.cuda.memory, "empty_cache")
         patcher.around(torch, "set_anomaly_enabled", self._set_anomaly)
+        self._keep_scriptable(torch.autograd.backward, torch.save)
+
+    def _keep_scriptable(self, *wrappers: Any) -> None:
+        """TorchScript knows these functions by identity, and would try to compile a wrapper's source."""
+        table = self._torch.jit._builtins._get_builtin_table()
+        for wrapper in wrappers:
+            if id(wrapper.__wrapped__) in table:
+                table[id(wrapper)] = table[id(wrapper.__wrapped__)]
+                self._patcher.on_undo(partial(table.pop, id(wrapper)))
 
     def forget(self) -> None:
         """A new training job begins."""
@@ -64,9 +78,7 @@ class TorchHooks:
         if self._session.recorder.thread != get_ident() and not self._session.claim():
             return None
         recorder = self._session.recorder
-        if self.peek.armed:
-            self.peek.disarm()
-        if self._stepping and self._stepping[0].parent is None and self._closures_timed:
+        if self._stepping and self._stepping[0].parent is None and self._closure_timed:
             self.recover()
         span: Span | None
         if recorder.timeline.current.in_script:
@@ -74,8 +86,11 @@ class TorchHooks:
             recorder.plain.begin_training(span, self._call_site, after_forward=True)
         else:
             span = self._open_backward()
-        if recorder.settings_due and recorder.timeline.current.scope == "step":
-            self._note_settings(recorder)
+        if recorder.timeline.current.scope == "step":
+            if recorder.settings_due:
+                self._note_settings(recorder)
+            if self.peek.wanted:
+                self.peek.on_training_call(recorder.windows.steps)
         return span
 
     def _call_site(self) -> Hashable:
@@ -86,16 +101,18 @@ class TorchHooks:
         if span.parent is not None:
             span.__exit__()
             return
-        self._session.recorder.plain.end_training()
-        if self.peek.attempts_left:
-            self.peek.arm()
+        recorder = self._session.recorder
+        recorder.plain.end_training()
+        # Here, and not at the next step: by then the script may have opened a file to save over.
+        if recorder.step_limit and recorder.plain.step_may_be_over():
+            recorder.stop_if_at_limit()
 
     def _hook_optimizers(self) -> None:
         module = sys.modules["torch.optim.optimizer"]
         before = self._patcher.guard("its hook before optimizer steps", self._begin_optimizer)
         after = self._patcher.guard("its hook after optimizer steps", self._end_optimizer)
-        self._closures_timed = hasattr(module, "register_optimizer_step_pre_hook")
-        if self._closures_timed:
+        self._closure_timed = False
+        if hasattr(module, "register_optimizer_step_pre_hook"):
             self._patcher.on_undo(module.register_optimizer_step_pre_hook(before).remove)
             self._patcher.on_undo(module.register_optimizer_step_post_hook(after).remove)
             return
@@ -122,8 +139,6 @@ class TorchHooks:
             return None
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
         plain = recorder.timeline.current.in_script
-        if self.peek.armed and not callable(closure):
-            self.peek.disarm()
         if plain:
             span = recorder.timeline.root(name, "optimizer", "step")
             recorder.plain.begin_training(span, optimizer.__hash__, after_forward=False)
@@ -133,7 +148,12 @@ class TorchHooks:
         self._stepping = [span]
         if span.scope == "step":
             self._note_update(recorder, optimizer)
-        if not plain or not callable(closure):
+            if self.peek.wanted:
+                self.peek.on_training_call(recorder.windows.steps)
+        # A closure with attributes is left alone: its optimizer may use them.
+        simple = isinstance(closure, (FunctionType, MethodType, partial)) and not getattr(closure, "__dict__", None)
+        self._closure_timed = bool(args) and (simple or not callable(closure))
+        if not plain or not simple:
             return None
         timed = self._patcher.wrap("its hook on closures", closure, self._open_closure, close_span)
         return (args, {**kwargs, "closure": timed}) if "closure" in kwargs else ((args[0], timed, *args[2:]), kwargs)
@@ -165,13 +185,28 @@ class TorchHooks:
     def _read_settings(self, recorder: Recorder) -> None:
         recorder.settings_due = False
         recorder.note("settings", describe.torch_settings(self._torch))
+        recorder.note("settings", {"other_profilers": machine.other_profilers(self._torch, self.peek.callback)})
         self._read_work(recorder)
+        self._look_for_subnormals(recorder)
         if len(sys.modules) != self._modules_loaded:
             self._read_machine(recorder)
 
+    def _find_subnormals(self, recorder: Recorder) -> None:
+        optimizers = list(self.optimizers.values())
+        weights = [weight for optimizer in optimizers for group in optimizer.param_groups for weight in group["params"]]
+        states = (state for optimizer in optimizers for state in optimizer.state.values() if isinstance(state, dict))
+        self.note_subnormals(recorder, "weights", weights)
+        self.note_subnormals(recorder, "optimizer state", (value for state in states for value in state.values()))
+
+    def note_subnormals(self, recorder: Recorder, kind: str, tensors: Iterable[Any]) -> None:
+        share = subnormals.share(self._torch, tensors)
+        recorder.note("signs", {f"subnormal.{kind}": share})
+        if share:
+            recorder.note("signs", {"subnormal_slowdown": subnormals.slowdown(self._torch)})
+
     def _read_machine(self, recorder: Recorder) -> None:
         self._modules_loaded = len(sys.modules)
-        recorder.note("settings", {"usable_cores": describe.usable_cores(), **describe.versions()})
+        recorder.note("settings", {**machine.hardware(self._torch), **describe.versions()})
 
     def _read_settings_at_end(self) -> None:
         recorder = self._session.recorder
@@ -186,6 +221,8 @@ class TorchHooks:
             work["optimizers"] = sorted(type(optimizer).__name__ for optimizer in optimizers)
             groups = (group for optimizer in optimizers for group in optimizer.param_groups)
             work.update(describe.parameters(parameter for group in groups for parameter in group["params"]))
+        elif self._torch.cuda.is_initialized():  # A compiled optimizer hides its parameters.
+            work["device"] = "cuda"
         recorder.note("work", work)
         self._read_accumulation(recorder)
 
@@ -201,15 +238,15 @@ class TorchHooks:
             recorder.plain.set_mode(id(args[0]), bool(args[1]) if len(args) > 1 else True)
 
     def _begin_save(self, args: tuple[Any, ...]) -> tuple[Span, Any] | None:
-        recorder = self._session.recorder
-        if recorder.thread == get_ident() and recorder.timeline.current.in_script:
-            recorder.stop_if_at_limit()
+        if sys._getframe(2).f_globals.get("__name__") == "torch.storage":  # A tensor being pickled.
+            return None
         span = self._open_save()
         return None if span is None else (span, args[1] if len(args) > 1 else None)
 
     def _end_save(self, token: tuple[Span, Any], _result: object, _error: object) -> None:
         span, target = token
-        note_size(self._session.recorder, target)
+        if span.phase == "checkpoint":
+            note_size(self._session.recorder, target)
         span.__exit__()
 
     def _set_anomaly(self, args: tuple[Any, ...]) -> None:

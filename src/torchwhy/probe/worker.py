@@ -1,0 +1,66 @@
+"""Sample a DataLoader's worker, to find the line that the training loop is waiting for."""
+
+from __future__ import annotations
+
+import _thread
+import glob
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from . import records
+from .code import CodeIndex
+from .sampler import Sampler, can_sample
+from .stacks import StackTable
+from .timeline import Timeline
+from .writer import Writer
+
+# Workers start again and again, and each does the same. These limits keep the cost and the folder small.
+_MOST_FILES = 24
+_LONGEST_S = 120.0
+_FLUSH_S = 0.5
+
+
+class WorkerRecorder:
+    def __init__(self, folder: str, dataset: str, length: int | None) -> None:
+        self._timeline = Timeline()
+        self._writer = Writer(folder, records.WORKER_FILES)
+        self._writer.add("header", format=records.FORMAT, pid=os.getpid(), started=time.time())
+        self._writer.add("work", step=0, values={"dataset": dataset, "dataset_length": length})
+        self._writer.add("span", id=0, parent=None, name="worker", phase="data", scope="step")
+        self._sampler = Sampler(self._timeline, StackTable(self._writer, CodeIndex(self._writer)))
+        self._thread = (threading.get_ident(), getattr(threading, "get_native_id", int)())
+        self._running = True
+
+    @classmethod
+    def start(cls, folder: str, dataset: str, length: int | None) -> None:
+        if can_sample() and len(glob.glob(os.path.join(glob.escape(folder), records.WORKER_FILES))) < _MOST_FILES:
+            recorder = cls(folder, dataset, length)
+            sys.modules["multiprocessing.util"].Finalize(None, recorder._finish, exitpriority=0)
+            _thread.start_new_thread(recorder._sample, ())
+
+    def _sample(self) -> None:
+        clock = self._timeline.clock
+        with suppress(Exception):  # A worker that goes unsampled only makes a finding vaguer.
+            Sampler.prepare_thread()
+            flush_at = clock() + _FLUSH_S
+            while self._running and clock() < self._timeline.started + _LONGEST_S:
+                self._sampler.wait_and_sample(*self._thread, training=True)
+                if clock() >= flush_at:
+                    self._flush()
+                    flush_at = clock() + _FLUSH_S
+        self._sampler.close()
+
+    def _flush(self) -> None:
+        span = self._timeline.current
+        taken, span.samples = span.samples, {}
+        samples = [(0, *key, round(seconds, 6), count) for key, (seconds, count) in list(taken.items())]
+        self._writer.add("window", steps=0, epochs=0, spans=[], samples=samples)
+        self._writer.flush()
+
+    def _finish(self) -> None:
+        self._running = False
+        with suppress(Exception):
+            self._flush()
