@@ -17,6 +17,7 @@ lint: .venv-test/installed
 	.venv-test/bin/lint-imports
 
 benchmark: .venv-test/installed
+	.venv-test/bin/python benchmarks/accuracy.py
 	.venv-test/bin/python benchmarks/sampler.py
 	.venv-test/bin/python benchmarks/overhead.py
 

@@ -1,69 +1,19 @@
 """For each cause, a real job that has it and a near miss. The faults are large, so a busy machine changes nothing."""
 
-import time
-
 import lightning as L
 import numpy as np
 import pytest
 import torch
-from helpers import causes, spin
+from helpers import JOBS, causes, spin
+from helpers import torchwhy as run_torchwhy
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
+from training import QUIET, Remote, Wrapped, altered, batches, deep, only_finding, train, wide
 
 import torchwhy
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-QUIET = {"accelerator": "cpu", "logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-
-
-def deep():
-    return nn.Sequential(*(nn.Linear(16, 16) for _ in range(40)))
-
-
-def wide():
-    return nn.Sequential(nn.Linear(16, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 16))
-
-
-def batches(steps):
-    return DataLoader(torch.randn(steps, 256, 16), batch_size=None)
-
-
-def train(model, loader=None, loss_of=torch.mean, after_backward=None, optimizer=torch.optim.SGD, seconds=1.5):
-    optimizer = optimizer(model.parameters(), lr=1e-4)
-    with torchwhy.record() as run:
-        end = time.monotonic() + seconds
-        for step, batch in enumerate(loader or batches(3000)):
-            optimizer.zero_grad()
-            loss_of(model(batch)).backward()
-            if after_backward:
-                after_backward(step)
-            optimizer.step()
-            if step > 20 and time.monotonic() > end:
-                break
-    assert run.result.diagnosed
-    return run.result
-
-
-class Wrapped(L.LightningModule):
-    def __init__(self, network):
-        super().__init__()
-        self.network = network
-
-    def training_step(self, batch):
-        return self.network(batch).mean()
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=1e-4)
-
-
-def only_finding(run, cause, source):
-    assert causes(run) == [cause]
-    finding = run.findings[0]
-    assert (finding.grade, finding.location.file) == ("measured", __file__)
-    assert source in finding.location.source
-    assert 0 < finding.cost_s < run.wall_s
-    return finding
 
 
 @pytest.mark.parametrize("network", [deep, wide])
@@ -112,6 +62,16 @@ class TestParameterScan:
 
         assert causes(train(model, after_backward=guard)) == []
 
+    def test_not_a_loop_whose_length_comes_from_a_saved_state(self):
+        state = {"model": wide().state_dict(), "repeats": 3}
+
+        def repeated(output):
+            for _ in range(state["repeats"]):
+                output = (output @ output.T @ output).tanh().repeat(2, 1)
+            return output.mean()
+
+        assert causes(train(wide(), loss_of=repeated)) == []
+
     def test_not_a_hand_written_optimizer(self):
         class Sign(torch.optim.SGD):
             @torch.no_grad()
@@ -145,22 +105,26 @@ class TestCheckpointing:
         assert causes(run) == []
 
 
-class Remote(Dataset):
-    def __init__(self, delay):
-        self.delay = delay
-
-    def __len__(self):
-        return 3000
-
-    def __getitem__(self, index):
-        time.sleep(self.delay)
-        return torch.ones(256, 16)
-
-
 class TestSlowInput:
     def test_points_into_the_dataset(self):
         run = train(wide(), DataLoader(Remote(0.03), batch_size=None))
         assert "num_workers" in only_finding(run, "slow-input", "time.sleep(self.delay)").fix
+
+    @pytest.mark.parametrize(("cores", "advised"), [(2, False), (16, True)])
+    def test_points_into_a_worker_and_advises_more_only_for_idle_cores(self, cores, advised):
+        class Computed(Remote):
+            def __getitem__(self, index):
+                spin(0.03)
+                return torch.ones(256, 16)
+
+        run = altered(train(wide(), DataLoader(Computed(0), batch_size=None, num_workers=1)), {"usable_cores": cores})
+        finding = only_finding(run, "slow-input", "")
+        assert (finding.location.function, "computes" in finding.evidence) == ("spin", True)
+        assert ("num_workers" in finding.fix) == advised
+
+    def test_points_into_a_spawned_worker(self):
+        assert run_torchwhy("run", JOBS / "spawned_workers.py").returncode == 0
+        assert "waits" in only_finding(torchwhy.load(), "slow-input", "time.sleep(0.03)").evidence
 
     def test_not_when_workers_hide_it(self):
         loader = DataLoader(Remote(0.004), batch_size=None, num_workers=2)

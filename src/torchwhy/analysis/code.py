@@ -90,13 +90,26 @@ class Code:
                         return self.locate(call, keyword.lineno)
         return self.locate(call)
 
-    def only_call_of(self, name: str) -> Location | None:
-        """Where `name` is called, if that is in exactly one place: a guess between two could be wrong."""
+    def only_line_with(self, pattern: str) -> Location | None:
+        found = [
+            Location(file, number)
+            for file, text in self._files.items()
+            for number, line in enumerate(text.split("\n"), start=1)
+            if re.search(pattern, line.partition("#")[0])
+        ]
+        return self.locate(found[0]) if len(found) == 1 else None
+
+    def only_call_of(self, name: str, *keywords: str) -> Location | None:
+        """Where `name` is called, if that is in exactly one place: a guess between two could be wrong.
+
+        With `keywords`, only the calls that pass one of them count.
+        """
         found = [
             Location(file, node.lineno)
             for file in self._files
             for node in self.nodes(file)
             if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == name
+            if not keywords or any(keyword.arg in keywords for keyword in node.keywords)
         ]
         return self.locate(found[0]) if len(found) == 1 else None
 

@@ -49,6 +49,10 @@ class Slice:
         """The library frames below the user's line."""
         return self.stack if self.own_depth is None else self.stack[self.own_depth + 1 :]
 
+    def passes_through(self, *modules: str) -> bool:
+        """Whether any frame's module starts with one of these."""
+        return any(frame.module.startswith(modules) for frame in self.stack)
+
     @property
     def runs_module(self) -> bool:
         """Whether the user's line was calling an `nn.Module`, which makes this the model's arithmetic."""

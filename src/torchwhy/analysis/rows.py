@@ -4,15 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..model import Frame, Row, Run, Span
+from . import warmup
 from .code import Code
 from .ledger import Slice, grouped, seconds
+from .trend import per_step, thirds
 
 _MOST_SAMPLED_ROWS = 200
 
 
 def tables(run: Run, slices: Sequence[Slice], code: Code) -> tuple[Row, ...]:
     training = [piece for piece in slices if piece.period != "outside"] or slices
-    return (*_actions(run), *_callbacks(run), *_functions(training), *_lines(training, code))
+    return (*_actions(run), *_callbacks(run), *_functions(training), *_lines(run, training, code))
 
 
 def _actions(run: Run) -> Iterator[Row]:
@@ -67,8 +69,12 @@ def _functions(slices: Sequence[Slice]) -> list[Row]:
     return [Row("function", name, None, total[name], own[name]) for name in kept]
 
 
-def _lines(slices: Sequence[Slice], code: Code) -> Iterator[Row]:
+def _lines(run: Run, slices: Sequence[Slice], code: Code) -> Iterator[Row]:
+    parts = thirds(warmup.split(run)[1])
+    ends = [per_step(part, lambda piece: piece.own_frame) for part in parts[::2]]
     for frame, pieces in list(grouped(slices, lambda piece: piece.own_frame).items())[:_MOST_SAMPLED_ROWS]:
         phase = next(iter(grouped(pieces, lambda piece: piece.span.phase)))
         own = seconds(piece for piece in pieces if not piece.called_frames)
-        yield Row("line", f"{frame.module}:{frame.line}", None, seconds(pieces), own, phase, 0, code.locate(frame))
+        trend = [times.get(frame, 0.0) for times in ends]
+        name = f"{frame.module}:{frame.line}"
+        yield Row("line", name, None, seconds(pieces), own, phase, 0, code.locate(frame), *trend)

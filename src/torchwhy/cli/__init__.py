@@ -6,6 +6,7 @@ import click
 
 from ..errors import TorchwhyError
 from ..version import __version__
+from .causes import causes
 from .demo import demo
 from .diff import diff
 from .output import complain
@@ -27,7 +28,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[run, report, diff, race, demo], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[run, report, diff, race, causes, demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="torchwhy")
 def main() -> None:

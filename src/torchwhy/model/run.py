@@ -144,6 +144,8 @@ class Run:
     command: tuple[str, ...] = ()
     exit_status: int | None = None
     complete: bool = True
+    cut_short: bool = False
+    """Whether `--steps` ended it."""
     diagnosed: bool = False
     """Whether there was enough evidence for the rules to run, so that no findings means healthy."""
     windows: tuple[Window, ...] = field(default=(), repr=False)

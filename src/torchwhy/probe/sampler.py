@@ -25,8 +25,9 @@ _FASTEST_S = 0.01
 _SLOWEST_S = 0.1
 _BEFORE_TRAINING_S = 0.04
 _SAMPLES_TO_SLOW_DOWN = 400
-# Another thread counts as busy once it has moved between this share of recent samples.
-_BUSY_SHARE = 0.25
+# Another thread counts as busy once it has moved between this share of recent samples. A loader's helper threads,
+# which stir once a batch, stay below it.
+_BUSY_SHARE = 0.7
 
 
 def can_sample() -> bool:

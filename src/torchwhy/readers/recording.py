@@ -69,6 +69,7 @@ def _run(
         command=tuple(map(str, manifest["command"])),
         exit_status=manifest.get("exit_status"),
         complete=complete,
+        cut_short=process.end_reason == "step-limit",
         windows=tuple(windows),
         slowest_steps=tuple(step for step in process.slowest if step.step - 1 in steps),
         batches=tuple(batches),

@@ -1,6 +1,7 @@
 """Name the causes. Each file in `causes` is one rule; `engine` runs them."""
 
+from .catalogue import manual_pages
 from .compare import compare, compare_pairs, side
 from .engine import diagnose
 
-__all__ = ["compare", "compare_pairs", "diagnose", "side"]
+__all__ = ["compare", "compare_pairs", "diagnose", "manual_pages", "side"]

@@ -1,15 +1,12 @@
-import pkgutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
-from importlib import import_module
 
 from ..analysis import warmup
 from ..analysis.code import Code
 from ..analysis.ledger import Slice, ledger, seconds
 from ..analysis.rows import tables
 from ..model import Finding, Run
-from . import causes
+from .catalogue import all_rules
 from .cautions import cautions
 from .rule import Claim, Evidence, Rule
 
@@ -18,19 +15,18 @@ FEWEST_HITS = 8
 FEWEST_STEADY_STEPS = 5
 
 
-@cache
-def all_rules() -> tuple[Rule, ...]:
-    modules = (import_module(f"{causes.__name__}.{found.name}") for found in pkgutil.iter_modules(causes.__path__))
-    return tuple(sorted((module.RULE for module in modules), key=lambda rule: (rule.turn, rule.cause)))
-
-
 def diagnose(run: Run) -> Run:
     """The run with its steady state, tables, findings and warnings filled in."""
     code, slices, steady = Code(run.code), ledger(run), warmup.steady_state(run)
     enough = steady is not None and steady.steps >= FEWEST_STEADY_STEPS
     run = replace(run, steady=steady, diagnosed=enough, rows=(*tables(run, slices, code), *run.rows))
-    findings = [finding for _, _, finding in claims(run, slices, code) if finding]
-    findings.sort(key=lambda finding: -(finding.share or 0))
+    training_s = seconds(piece for piece in slices if piece.period != "outside") or 1.0
+    staked = [
+        (finding.share or claim.part * seconds(claim.slices) / training_s, finding)
+        for _, claim, finding in claims(run, slices, code)
+        if finding
+    ]
+    findings = [finding for _, finding in sorted(staked, key=lambda pair: -pair[0])]
     return replace(run, findings=tuple(findings), warnings=(*run.warnings, *cautions(run, findings)))
 
 
@@ -40,29 +36,36 @@ def claims(
     """Each rule's claims in turn. A claim too small to be a finding leaves its time to later rules, unless kept."""
     if run.steady is None or not run.diagnosed:
         return
-    free = [piece for piece in slices if piece.period != "outside"]
+    free = dict.fromkeys(slices)
     windows = warmup.split(run)[1]
     for rule in all_rules():
-        evidence = Evidence(run, run.steady, windows, code, free)
+        training = [piece for piece in free if piece.period != "outside"]
+        evidence = Evidence(run, run.steady, windows, code, training, [p for p in free if p.period == "outside"])
         for offered in rule.check(evidence) if rule.check else ():
-            unclaimed = set(free)  # One rule's claims could overlap too.
-            claim = replace(offered, slices=[piece for piece in offered.slices if piece in unclaimed])
+            # One rule's claims could overlap too.
+            claim = replace(offered, slices=[piece for piece in dict.fromkeys(offered.slices) if piece in free])
             finding = _judge(rule, claim, evidence)
             if finding is not None or keep_small:
-                taken = set(claim.slices)
-                free = [piece for piece in free if piece not in taken]
+                for piece in () if claim.unpriced else claim.slices:
+                    del free[piece]
                 yield rule, claim, finding
 
 
 def _judge(rule: Rule, claim: Claim, evidence: Evidence) -> Finding | None:
+    steady = evidence.steady
+    counted = [piece for piece in claim.slices if rule.one_off or piece.period == "steady"]
+    outside_s = seconds(piece for piece in counted if piece.period == "outside")
+    whole_s = steady.seconds + (steady.warmup_s + outside_s if rule.one_off else 0.0)
+    share = seconds(counted) / (whole_s or 1.0)
     if claim.unpriced:
-        return claim.as_finding(rule.cause, "suspected")
-    steady = [piece for piece in claim.slices if piece.period == "steady"]
-    share = evidence.share(steady)
-    if share < rule.least_share or (rule.sampled and sum(piece.hits for piece in steady) < FEWEST_HITS):
+        return claim.as_finding(rule.cause, "suspected") if share >= rule.least_share else None
+    if claim.part * share < rule.least_share or (rule.sampled and sum(piece.hits for piece in counted) < FEWEST_HITS):
         return None
     # On an accelerator the host's time may overlap the device's work, and removing it may then gain nothing.
     certain = rule.stalls_device or not evidence.run.on_accelerator
-    finding = claim.as_finding(rule.cause, "measured" if certain else "suspected")
-    step_cost_s = seconds(steady) / evidence.steady.steps
-    return replace(finding, cost_s=seconds(claim.slices), step_cost_s=step_cost_s, share=share)
+    return replace(
+        claim.as_finding(rule.cause, "measured" if certain else "suspected"),
+        cost_s=claim.part * seconds(claim.slices),
+        step_cost_s=None if rule.one_off else claim.part * seconds(counted) / steady.steps,
+        share=claim.part * share,
+    )

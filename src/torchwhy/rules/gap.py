@@ -7,7 +7,8 @@ from dataclasses import replace
 from ..analysis.breakdown import Side, is_in_step
 from ..analysis.ledger import Slice, grouped, seconds
 from ..model import Finding
-from .engine import FEWEST_HITS, all_rules, claims
+from .catalogue import all_rules
+from .engine import FEWEST_HITS, claims
 from .rule import Claim, Explanation, Gap, Rule
 
 # Of the gap.

@@ -20,6 +20,8 @@ class Evidence:
     code: Code
     slices: Sequence[Slice]
     """The training time that no earlier rule has claimed."""
+    outside: Sequence[Slice] = ()
+    """The time before, between and after training."""
 
     @property
     def lightning(self) -> bool:
@@ -27,6 +29,21 @@ class Evidence:
 
     def where(self, wanted: Callable[[Slice], object]) -> list[Slice]:
         return [piece for piece in self.slices if wanted(piece)]
+
+    def on_host(self, slices: Iterable[Slice]) -> list[Slice]:
+        """Without the time that may be a wait for an accelerator, which spins in native code."""
+        return [piece for piece in slices if not (self.run.on_accelerator and piece.state in ("native", "unknown"))]
+
+    def arithmetic(self) -> list[Slice]:
+        return self.where(lambda piece: piece.span.phase in ("forward", "backward", "optimizer"))
+
+    def step_s(self, slices: Iterable[Slice]) -> float:
+        return self.share(slices) * self.steady.seconds / self.steady.steps
+
+    def source(self, piece: Slice) -> str:
+        """The text of the user's line that is responsible."""
+        frame = piece.own_frame
+        return self.code.text(frame.file, frame.line) if frame else ""
 
     def share(self, slices: Iterable[Slice]) -> float:
         """Of the steady training time."""
@@ -50,6 +67,11 @@ class Evidence:
         sampled = seconds(piece for piece in slices if piece.stack)
         return self.code.locate(hottest_line(owned)) if seconds(owned) >= sampled / 2 else None
 
+    def loader_workers(self, origin: str = "loader") -> Location | None:
+        """The line that gives a loader its workers. One made before the recording began is sought in the source."""
+        made = self.run.origins.get(origin) or self.code.only_call_of("DataLoader", "num_workers")
+        return self.code.argument(made, "num_workers")
+
     def trainer_argument(self, *names: str) -> Location | None:
         origins = self.run.origins
         trainer = origins.get("trainer") or self.code.only_call_of("Trainer") or origins.get("fit")
@@ -64,8 +86,10 @@ class Claim:
     location: Location | None
     slices: Sequence[Slice] = ()
     """The time at stake."""
+    part: float = 1.0
+    """How much of that time the cause accounts for."""
     unpriced: bool = False
-    """Only an experiment can price it, so it has no slices and is `suspected`."""
+    """Only an experiment can price it. It is `suspected` and takes no time; `part` is a guess, used only to rank it."""
     changes_results: bool = False
     key: str = ""
     """Tells one of a rule's claims from another, in a way that holds across runs."""
@@ -125,12 +149,14 @@ class Turn(IntEnum):
     """A setting that slows whatever code runs under it."""
     PATTERN = 2
     """Code that is recognised by what it does."""
-    PHASE = 3
+    TREND = 3
+    """Time that grows, wherever it is."""
+    PHASE = 4
     """A phase that is too long."""
-    FALLBACK = 4
-    SUSPICION = 5
+    FALLBACK = 5
+    SUSPICION = 6
     """A known setting that could explain what is left of a gap."""
-    LAST_RESORT = 6
+    LAST_RESORT = 7
 
 
 @dataclass(frozen=True)
@@ -144,5 +170,7 @@ class Rule:
     """Of the steady training time. A smaller claim is no finding."""
     sampled: bool = True
     """Whether samples, rather than timers alone, pick out the claimed time."""
+    one_off: bool = False
+    """Whether the cost is judged against the whole run, rather than per steady step."""
     stalls_device: bool = False
     """Whether an accelerator is sure to sit idle during the claimed time."""

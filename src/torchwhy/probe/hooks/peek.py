@@ -12,6 +12,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from .. import describe
+from ..code import PROBE_FOLDER
 
 if TYPE_CHECKING:
     from ..session import Session
@@ -78,7 +79,12 @@ class Peek:
     def _count_readback(self, frame: FrameType, method: Any) -> None:
         tensor, code = getattr(method, "__self__", None), self._session.recorder.code
         # Optimizers read their own step counters, which stay on the CPU.
-        if isinstance(tensor, self._torch.Tensor) and "torch/optim/" not in code.describe(frame.f_code.co_filename)[1]:
+        path, module, _ = code.describe(frame.f_code.co_filename)
+        if (
+            isinstance(tensor, self._torch.Tensor)
+            and "torch/optim/" not in module
+            and not path.startswith(PROBE_FOLDER)
+        ):
             caller = code.caller()
             if caller is not None:
                 self._readbacks[caller["file"], caller["line"], tensor.device.type] += 1

@@ -6,15 +6,22 @@ warm-up: a single save is no habit.
 
 from collections.abc import Iterator
 
+from ...analysis.ledger import Slice, grouped
 from ...model import Span
 from ...model.units import counted, duration, size
 from ..rule import Claim, Evidence, Rule, Turn
 
-_SAVES = ("torch.save", "Trainer.save_checkpoint", "safetensors.save_file")
+_SAVES = ("torch.save", "Trainer.save_checkpoint", "Fabric.save", "safetensors.save_file")
+_BY_STEP = ("every_n_train_steps", "train_time_interval")
 
 
 def _is_save(span: Span) -> bool:
-    return span.name in _SAVES
+    return span.name in _SAVES and span.phase == "checkpoint"
+
+
+def _hook(piece: Slice) -> str | None:
+    """The callback's hook that the save was made from."""
+    return next((span.name for span in reversed(list(piece.span.path())) if span.name.startswith("[Callback]")), None)
 
 
 def check(evidence: Evidence) -> Iterator[Claim]:
@@ -26,11 +33,12 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     location = evidence.own_line(pieces)
     fix = "Save less often, or leave out what does not change, such as frozen weights."
     if location is None and evidence.lightning:
-        callback = evidence.code.only_call_of(str(run.settings.get("checkpoint.callback")))
-        location = evidence.code.argument(callback, "every_n_train_steps", "train_time_interval", "every_n_epochs")
+        hook = next(iter(grouped(pieces, _hook)), "")
+        name = str(run.settings.get("checkpoint.callback"))
+        callback = evidence.code.only_call_of(name, *(_BY_STEP if hook.endswith("train_batch_end") else ()))
+        location = evidence.code.argument(callback, *_BY_STEP, "every_n_epochs")
         location = location or evidence.trainer_argument("val_check_interval", "callbacks")
-        hooks = (span.name for piece in pieces if _is_save(piece.span) for span in piece.span.path())
-        habit = "It saves after every validation. " if any(hook.endswith("validation_end") for hook in hooks) else ""
+        habit = "It saves after every validation. " if hook.endswith("validation_end") else ""
         fix = f"{habit}Give ModelCheckpoint a longer every_n_train_steps, every_n_epochs or train_time_interval."
     bytes_saved = run.work.get("checkpoint_bytes")
     interval = steady.steps / saves

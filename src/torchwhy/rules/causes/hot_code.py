@@ -15,6 +15,7 @@ from ..rule import Claim, Evidence, Rule, Turn
 
 _BOOKKEEPING_PHASES = {"other", "callbacks", "logging"}
 _ARITHMETIC = re.compile(r"torch/(?!utils/(tensorboard|data)/|serialization|_tensor_str)|einops/|opt_einsum/|triton/")
+_GRADIENTS = ("torch/autograd/", "torch/_functorch/")
 _FRAMEWORKS = re.compile(r"(pytorch_)?lightning|accelerate/|transformers/|contextlib")
 _OTHER_ARRAYS = re.compile(r"\b(np|numpy|cv2|scipy|pd)\.")
 _READS_ELEMENTS = re.compile(r"\.item\(\)|\.tolist\(\)|\b(float|int|bool)\(\w+\[")
@@ -59,7 +60,7 @@ def _avoidable(evidence: Evidence, frame: Frame, pieces: Sequence[Slice]) -> lis
         for piece in pieces
         if _calls_other_library(piece)
         or (whole_line and not piece.called_frames)
-        or (piece.span.phase in _BOOKKEEPING_PHASES and not by_hand)
+        or (piece.span.phase in _BOOKKEEPING_PHASES and not by_hand and not piece.passes_through(*_GRADIENTS))
     ]
 
 

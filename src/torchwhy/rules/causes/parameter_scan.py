@@ -1,7 +1,8 @@
-"""Python loops over every parameter on each step: to check for NaN, take norms, or keep an average.
+"""Python loops over every parameter during training: to check for NaN, take norms, or keep an average.
 
 Each turn of the loop launches its own small operations. The rule finds sampled lines that lie inside a loop over
-`parameters()`, `state_dict()` or an optimizer's groups. The update itself, by an optimizer or by hand, is not a scan.
+`parameters()`, `state_dict()` or an optimizer's groups. The update itself, by an optimizer or by hand, is not a scan,
+and nor is a loop in a module's `forward`.
 """
 
 import ast
@@ -14,20 +15,43 @@ from ...analysis.ledger import Slice, grouped
 from ...model import Frame
 from ..rule import Claim, Evidence, Rule, Turn
 
-_PARAMETERS = re.compile(r"parameters\(|state_dict\(|param_groups|\['params'\]")
-_NOT_THE_PARAMETERS = re.compile(r"optim\.|\blen\(|\bsum\(|\bnext\(")
+_SOURCES = {"parameters", "named_parameters", "state_dict", "param_groups"}
+# Calls that give the items of their arguments, or of the object that they are called on.
+_PASS_THROUGH = {
+    "list",
+    "tuple",
+    "dict",
+    "zip",
+    "enumerate",
+    "chain",
+    "filter",
+    "sorted",
+    "reversed",
+    "items",
+    "values",
+}
 _LIBRARY_SCANS = {"grad_norm", "detect_nan_parameters", "update_parameters"}
 
 
-def _is_over_parameters(code: Code, file: str, loop: Loop) -> bool:
-    for expression in iterated(loop):
-        if _PARAMETERS.search(ast.unparse(expression)):
+def _gives_parameters(code: Code, file: str, node: ast.AST, hops: int = 2) -> bool:
+    inner: list[ast.expr] = []
+    match node:
+        case ast.Call(func=ast.Attribute(attr=name)) | ast.Attribute(attr=name) if name in _SOURCES:
             return True
-        names = (ast.unparse(node) for node in ast.walk(expression) if isinstance(node, ast.Name | ast.Attribute))
-        values = (ast.unparse(value) for name in names for value in code.values_given_to(file, name))
-        if any(_PARAMETERS.search(value) and not _NOT_THE_PARAMETERS.search(value) for value in values):
+        case ast.Subscript(slice=ast.Constant(value="params")):
             return True
-    return False
+        case ast.Call(func=ast.Name(id=name)) if name in _PASS_THROUGH:
+            inner = node.args
+        case ast.Call(func=ast.Attribute(attr=name, value=owner)) if name in _PASS_THROUGH:
+            inner = [owner, *node.args]
+        case ast.BinOp():
+            inner = [node.left, node.right]
+        case ast.ListComp() | ast.GeneratorExp() | ast.DictComp():
+            inner = iterated(node)
+        case ast.Name() | ast.Attribute() if hops:
+            values = code.values_given_to(file, ast.unparse(node))
+            return any(_gives_parameters(code, file, value, hops - 1) for value in values)
+    return any(_gives_parameters(code, file, part, hops) for part in inner)
 
 
 def _fix(text: str) -> str:
@@ -43,11 +67,10 @@ def check(evidence: Evidence) -> Iterator[Claim]:
 
     @cache
     def scan_around(frame: Frame) -> Loop | None:
-        for loop in code.loops_around(frame):
-            if _is_over_parameters(code, frame.file, loop):
-                text = ast.unparse(loop)
-                trains = ".backward(" in text or (not has_optimizer and re.search(r"[-+]=|\w_\(", text))
-                return None if trains else loop
+        for loop in () if frame.function.endswith("forward") else code.loops_around(frame):
+            if any(_gives_parameters(code, frame.file, over) for over in iterated(loop)):
+                is_the_update = not has_optimizer and re.search(r"[-+]=|\w_\(|(\.data|\]) = ", ast.unparse(loop))
+                return None if is_the_update else loop
         return None
 
     def scan_of(piece: Slice) -> Loop | str | None:
@@ -60,16 +83,16 @@ def check(evidence: Evidence) -> Iterator[Claim]:
                 return name
         return None
 
-    scans = grouped(evidence.slices, scan_of)
+    # A loop with backward passes in it is the training itself.
+    found = grouped(evidence.slices, scan_of).items()
+    scans = {scan: pieces for scan, pieces in found if all(p.span.phase != "backward" for p in pieces)}
     if scans:
         largest, pieces = next(iter(scans.items()))
-        tensors = evidence.run.work.get("parameter_tensors")
-        where = pieces[0].span.callback
+        tensors, where = evidence.run.work.get("parameter_tensors"), pieces[0].span.callback
         yield Claim(
-            "Every parameter is scanned on each step",
-            f"A Python loop{f' in {where}' if where else ''} goes over the "
-            f"{f'{tensors:,} ' if tensors else ''}parameter tensors one at a time"
-            f"{f', and so do {len(scans) - 1} more' if len(scans) > 1 else ''}.",
+            "Python loops over every parameter",
+            f"A loop{f' in {where}' if where else ''} goes over the {f'{tensors:,} ' if tensors else ''}"
+            f"parameter tensors one at a time{f', and so do {len(scans) - 1} more' if len(scans) > 1 else ''}.",
             _fix(largest if isinstance(largest, str) else ast.unparse(largest)),
             evidence.own_line(pieces) or evidence.trainer_argument("track_grad_norm", "terminate_on_nan", "callbacks"),
             [piece for group in scans.values() for piece in group],

@@ -1,12 +1,14 @@
 """The loop waits for its batches.
 
-The rule uses the timed `data` phase, and points at the hottest line of the dataset, sampler or collate function. Some
-wait is normal when batches load in the training process, so it takes a fifth of the time to be a finding.
+The rule uses the timed `data` phase, and points at the hottest line of the dataset, sampler or collate function, inside
+a worker too. Some wait is normal when batches load in the training process, so it takes a fifth of the time to be a
+finding. More workers are advised only where cores are idle, or where loading waits rather than computes.
 """
 
 from collections.abc import Iterator
 
-from ...analysis.ledger import Slice, state_share
+from ...analysis.ledger import Slice, seconds, state_share
+from ...model.units import counted
 from ..rule import Claim, Evidence, Rule, Turn
 
 
@@ -18,33 +20,27 @@ def _in_dataset(piece: Slice) -> bool:
 
 def check(evidence: Evidence) -> Iterator[Claim]:
     run = evidence.run
-    pieces = evidence.where(lambda piece: piece.span.phase == "data" and piece.span.scope == "step")
+    pieces = evidence.where(lambda piece: piece.span.phase == "data")
     own = [piece for piece in pieces if _in_dataset(piece)]
-    workers = run.settings.get("loader.num_workers") or 0
+    loading = [piece for piece in pieces if piece.passes_through("torch/utils/data/_utils/fetch.py")] or own
+    workers = run.settings.get("loader.num_workers", 0)
     idle_cores = (
         run.settings.get("usable_cores", 1) - workers - (1 if run.on_accelerator else run.settings.get("threads", 1))
     )
-    location = evidence.code.argument(run.origins.get("loader"), "num_workers")
-    blocked = not workers and state_share(pieces, "blocked") > 0.5
-    more_workers = f"raise num_workers (now {workers})" if idle_cores >= 1 or blocked else ""
-    if workers:
-        cause, remedy = f"The loader's {workers} worker(s) cannot keep up.", "Make each sample cheaper to load"
-    elif evidence.share(own) >= evidence.share(pieces) / 2:
+    waits = state_share(loading, "blocked") > 0.5
+    place = f"in {counted(workers, 'worker')}" if workers else "in the training process"
+    location = evidence.loader_workers()
+    if own and seconds(own) >= seconds(piece for piece in pieces if piece.stack) / 2:
         location = evidence.own_line(own)
-        cause = (
-            f"Batches load in the training process, mostly in your code, which {'waits' if blocked else 'computes'}."
-        )
+        cause = f"Batches load {place}, mostly in your code, which {'waits' if waits else 'computes'}."
         remedy = "Make this line cheaper, or do its work once and keep the result"
+    elif workers and not loading:
+        cause, remedy = f"Batches load {place}, and do not arrive in time.", "Make each sample cheaper to load"
     else:
-        cause = "Batches load in the training process, which fetches and collates samples one at a time."
+        cause = f"Batches load {place}, where samples are fetched and collated one at a time."
         remedy = "If the data is in memory, index whole batches at once"
-    yield Claim(
-        "The loop waits for its input",
-        cause,
-        f"{remedy}; or {more_workers}." if more_workers else f"{remedy}.",
-        location,
-        pieces,
-    )
+    more_workers = f"; or raise num_workers (now {workers})" if idle_cores >= 1 or waits else ""
+    yield Claim("The loop waits for its input", cause, f"{remedy}{more_workers}.", location, pieces)
 
 
 RULE = Rule("slow-input", Turn.PHASE, check, least_share=0.2, sampled=False)

@@ -1,0 +1,38 @@
+"""How a run changes from early to late."""
+
+from collections.abc import Callable, Sequence
+
+from ..model import Window
+from .ledger import Key, Slice, grouped, seconds, share_out
+
+_FEWEST_STEPS = 18
+
+
+def thirds(windows: Sequence[Window]) -> list[list[Window]]:
+    """The early, middle and late windows, by steps; or none, if there are too few to show a trend."""
+    steps = sum(window.steps for window in windows)
+    parts: list[list[Window]] = [[], [], []]
+    before = 0
+    for window in windows if steps >= _FEWEST_STEPS else ():
+        parts[min(2, (3 * before + 3 * window.steps // 2) // steps)].append(window)
+        before += window.steps
+    return parts if all(parts) else []
+
+
+def per_step(windows: Sequence[Window], key: Callable[[Slice], Key | None]) -> dict[Key, float]:
+    """Seconds a step, for each group of the slices within steps."""
+    steps = sum(window.steps for window in windows)
+    slices = (piece for piece in share_out(windows, "steady") if piece.span.scope == "step")
+    return {name: seconds(pieces) / steps for name, pieces in grouped(slices, key).items()}
+
+
+def counter_growth(windows: Sequence[Window], name: str) -> float | None:
+    """From the end of the first of these windows to the end of the last."""
+    values = [window.counters[name] for window in windows if name in window.counters]
+    return values[-1] - values[0] if len(values) > 1 else None
+
+
+def share_waiting_for_core(windows: Sequence[Window]) -> float:
+    """How much of the time the training thread was ready to run, with no core to run on."""
+    elapsed = sum(window.seconds() for window in windows[1:])
+    return (counter_growth(windows, "waited_for_core_s") or 0.0) / elapsed if elapsed else 0.0

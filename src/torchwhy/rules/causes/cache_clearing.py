@@ -1,0 +1,26 @@
+"""The loop calls `torch.cuda.empty_cache()`.
+
+Each call waits for the device and hands memory back to the driver, and the next step has to ask for it again. The cost
+given is the timed calls, which include that wait. Without a GPU the call does nothing.
+"""
+
+from collections.abc import Iterator
+
+from ...model.units import counted
+from ..rule import Claim, Evidence, Rule, Turn
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    calls = evidence.calls(lambda span: span.name == "empty_cache")
+    if calls >= 3:
+        pieces = evidence.where(lambda piece: piece.span.name == "empty_cache")
+        yield Claim(
+            "The loop empties the GPU's cache",
+            f"It was called {counted(calls, 'time')} in {counted(evidence.steady.steps, 'step')}.",
+            "Remove empty_cache(): torch reuses the cached memory by itself.",
+            evidence.own_line(pieces) or evidence.code.only_call_of("empty_cache"),
+            pieces,
+        )
+
+
+RULE = Rule("cache-clearing", Turn.PATTERN, check, sampled=False)

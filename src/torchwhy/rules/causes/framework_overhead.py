@@ -1,0 +1,38 @@
+"""The step is so small that Lightning's own work on each step shows.
+
+The cost is the Trainer's loop, its calls to hooks and its bookkeeping for `self.log`, without any code of yours.
+"""
+
+from collections.abc import Iterator
+
+from ...analysis.ledger import Slice
+from ...model.units import duration
+from ..rule import Claim, Evidence, Rule, Turn
+
+
+def _is_lightnings(piece: Slice) -> bool:
+    span = piece.span
+    if span.scope != "step" or span.name.endswith(("save", "save_checkpoint")) or span.name.startswith("[Logger]"):
+        return False
+    if span.name == "self.log":
+        return True
+    if span.phase in ("other", "callbacks", "logging", "transfer", "checkpoint"):
+        return piece.own_frame is None
+    return bool(piece.stack) and piece.own_frame is None and "lightning" in piece.stack[-1].module
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    if evidence.lightning:
+        pieces = evidence.on_host(evidence.where(_is_lightnings))
+        model_s = evidence.step_s(piece for piece in evidence.arithmetic() if not _is_lightnings(piece))
+        yield Claim(
+            "The step is small enough for Lightning's own work to show",
+            f"The Trainer takes {duration(evidence.step_s(pieces))} a step, beside {duration(model_s)} for the model.",
+            "Use larger batches; or do with fewer callbacks and self.log calls, or a plain loop.",
+            evidence.trainer_argument(),
+            pieces,
+            changes_results=True,
+        )
+
+
+RULE = Rule("framework-overhead", Turn.FALLBACK, check, least_share=0.3, sampled=False)

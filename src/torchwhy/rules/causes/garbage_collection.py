@@ -1,0 +1,46 @@
+"""Python's garbage collector pauses the loop, because it is called or because it keeps being set off.
+
+The cost is from the samples that a collection held up. An automatic collection lands on whichever line happened to
+allocate, so a line is named only if it has most of them.
+"""
+
+from collections.abc import Iterator
+
+from ...analysis.ledger import Slice, grouped, hottest_line, seconds
+from ...analysis.trend import counter_growth
+from ...model.units import counted
+from ..rule import Claim, Evidence, Rule, Turn
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    def is_called(piece: Slice) -> bool:
+        helper = piece.called_frames[-1].function if piece.called_frames else ""
+        return "collect(" in evidence.source(piece) or any(word in helper for word in ("garbage", "_memory", "_cache"))
+
+    pieces = evidence.where(lambda piece: piece.state == "collecting" or "gc.collect(" in evidence.source(piece))
+    called = [piece for piece in pieces if is_called(piece)]
+    full = counter_growth(evidence.steady_windows, "full_collections")
+    count = (
+        f"It went through every object {counted(full, 'time')} in {counted(evidence.steady.steps, 'step')}."
+        if full
+        else ""
+    )
+    if called and seconds(called) >= seconds(pieces) / 2:
+        fix = "Remove gc.collect(), or call it once an epoch: tensors are freed without it unless they are in a cycle."
+        location = evidence.code.locate(hottest_line(called))
+        yield Claim(
+            "The loop calls the garbage collector", count or "Each call pauses the loop.", fix, location, pieces
+        )
+        return
+    most = next(iter(grouped(pieces, lambda piece: piece.own_frame).values()), [])
+    yield Claim(
+        "Automatic garbage collection pauses the loop",
+        f"Making many small containers sets it off, and it takes longer the more objects are alive. {count}".strip(),
+        "Call gc.freeze() once set-up is done, raise gc.set_threshold(), or keep data in arrays rather than objects.",
+        evidence.code.only_line_with(r"gc\.set_threshold\(")
+        or evidence.code.locate(hottest_line(most) if seconds(most) >= seconds(pieces) / 2 else None),
+        pieces,
+    )
+
+
+RULE = Rule("garbage-collection", Turn.SETTING, check, least_share=0.08)

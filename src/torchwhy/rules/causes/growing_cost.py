@@ -1,0 +1,70 @@
+"""Steps get slower as the run goes on.
+
+The rule compares the first and last thirds of the steady state. One phase has to grow steadily, and far more than the
+others do: a machine that slows down slows them all. Batches must not have grown. The line is the one in that phase
+that grew most. The cost is that line's or, if it is the model's own, the time above the early level.
+"""
+
+import math
+from collections.abc import Iterator
+
+from ...analysis.trend import per_step, thirds
+from ...model import Run
+from ...model.units import duration
+from ..rule import Claim, Evidence, Rule, Turn
+
+_GROWTH_BEYOND_DRIFT = 1.6
+_LEAST_SHARE_OF_LATE_STEP = 0.2
+
+
+def _batches_grew(run: Run) -> bool:
+    sizes = [sum(math.prod(shape) for _, shape in batch) for batch in run.batches]
+    third = len(sizes) // 3
+    return bool(third) and sum(sizes[-third:]) > 1.3 * sum(sizes[:third])
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    parts = thirds(evidence.steady_windows)
+    if not parts or _batches_grew(evidence.run):
+        return
+    early, middle, late = (per_step(part, lambda piece: piece.span.phase) for part in parts)
+    early_step, late_step = sum(early.values()), sum(late.values())
+    for phase in late.keys() & early.keys() & middle.keys():
+        rest_early, rest_late = early_step - early[phase], late_step - late[phase]
+        drift = max(1.0, rest_late / rest_early) if rest_early > 0.02 * early_step else 1.0
+        growth = late[phase] - drift * early[phase]
+        steadily = 0.15 < (middle[phase] - early[phase]) / ((late[phase] - early[phase]) or math.inf) < 0.85
+        if (
+            not steadily
+            or late[phase] < _GROWTH_BEYOND_DRIFT * drift * early[phase]
+            or growth < _LEAST_SHARE_OF_LATE_STEP * late_step
+        ):
+            continue
+        before, after = (
+            per_step(part, lambda piece, phase=phase: piece.own_frame if piece.span.phase == phase else None)  # type: ignore[misc]
+            for part in parts[::2]
+        )
+        gains = {frame: time - before.get(frame, 0.0) for frame, time in after.items()}
+        line = max(gains, key=gains.__getitem__, default=None)
+        line = line if line and gains[line] > growth / 3 else None
+        pieces = [piece for piece in evidence.slices if piece.span.phase == phase and piece.span.scope == "step"]
+        # A line that grew is all overhead. Of a whole phase, only what is above the early level is.
+        own = [
+            piece
+            for piece in pieces
+            if line and piece.own_frame == line and phase != "backward" and not piece.runs_module
+        ]
+        yield Claim(
+            "Steps get slower as the run goes on",
+            f"The {phase} phase went from {duration(early[phase])} a step in the first third "
+            f"to {duration(late[phase])} in the last, "
+            f"and the whole step from {duration(early_step)} to {duration(late_step)}.",
+            "Look for a history or a graph that is added to on every step and then gone through, and bound it.",
+            evidence.code.locate(line),
+            own or pieces,
+            part=1.0 if own else max(0.0, 1 - early[phase] / (evidence.step_s(pieces) or math.inf)),
+            key=phase,
+        )
+
+
+RULE = Rule("growing-cost", Turn.TREND, check, least_share=0.1, sampled=False)

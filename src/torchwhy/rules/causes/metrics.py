@@ -1,0 +1,49 @@
+"""Updating or computing metrics takes a large share.
+
+The rule counts samples inside torchmetrics and `sklearn.metrics`. Calling a metric object both updates it and computes
+it for that batch, and the second is usually the dear part.
+"""
+
+import re
+from collections.abc import Iterator
+
+from ...analysis.ledger import Slice, grouped, seconds
+from ..rule import Claim, Evidence, Rule, Turn
+
+_LIBRARIES = ("torchmetrics/", "sklearn/metrics/", "torcheval/metrics/", "ignite/metrics/")
+_BASE_CLASSES = ("Metric", "MetricCollection")
+
+
+def _metric(piece: Slice) -> str | None:
+    frames = [frame for frame in piece.stack if frame.module.startswith(_LIBRARIES) or frame.user]
+    first = next((index for index, frame in enumerate(frames) if not frame.user), len(frames))
+    names = (frame.function.partition(".")[0] for frame in frames[first:] if not frame.module.endswith("/metric.py"))
+    return next((name for name in names if name not in _BASE_CLASSES and not re.match(r"_|<|wrap", name)), None)
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    # Lightning keeps each logged value in a metric of its own, which is a cost of logging.
+    pieces = [
+        piece
+        for piece in evidence.on_host(evidence.where(lambda piece: piece.passes_through(*_LIBRARIES)))
+        if piece.span.phase != "logging" or (piece.span.name != "self.log" and _metric(piece))
+    ]
+    if not pieces:
+        return
+    by_name = grouped(pieces, _metric)
+    computing = [piece for piece in pieces if any(frame.function.endswith("compute") for frame in piece.stack)]
+    if seconds(computing) > seconds(pieces) / 3 and pieces[0].passes_through("torchmetrics/"):
+        fix = "Call metric.update() in the step, and compute() once an epoch."
+    else:
+        fix = "Compute it once an epoch, on fewer samples, or only in validation."
+    shares = [f"{name} ({evidence.percent(group)})" for name, group in list(by_name.items())[:3]]
+    yield Claim(
+        "Metrics take much of the time",
+        f"The time is in {', '.join(shares) or 'the metrics library'}.",
+        fix,
+        evidence.own_line(pieces),
+        pieces,
+    )
+
+
+RULE = Rule("metrics", Turn.PATTERN, check, least_share=0.12)

@@ -1,0 +1,32 @@
+"""Another profiler, a tracer or a debugger is active for most of the run.
+
+The rule looks at `sys.getprofile()`, `sys.gettrace()`, `sys.monitoring`, tracemalloc and torch's profiler during a
+step. Their cost is spread over every call, so it takes an experiment to price. One that acts on Python calls is
+named only if the interpreter is busy for a tenth of the time.
+"""
+
+from collections.abc import Iterator
+
+from ..rule import Claim, Evidence, Rule, Turn
+
+_STARTS = r"\bprofile\(|\bProfile\(|set(profile|trace)\(|tracemalloc\.start|(Advanced|PyTorch)Profiler\("
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    names = evidence.run.settings.get("other_profilers")
+    if not names:
+        return
+    from_trainer = evidence.run.settings.get("trainer.profiler") in ("AdvancedProfiler", "PyTorchProfiler")
+    in_torch = "torch.profiler" in names
+    yield Claim(
+        "Another profiler or a debugger is on",
+        f"{', '.join(names)} adds work to every {'operator' if in_torch else 'Python call'}.",
+        "Turn it off for real runs, or limit it to a few steps.",
+        evidence.trainer_argument("profiler") if from_trainer else evidence.code.only_line_with(_STARTS),
+        evidence.where(lambda piece: in_torch or piece.state in ("python", "unknown")),
+        part=0.6,
+        unpriced=True,
+    )
+
+
+RULE = Rule("profiler-overhead", Turn.SETTING, check, least_share=0.1)

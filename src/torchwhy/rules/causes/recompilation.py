@@ -1,0 +1,41 @@
+"""`torch.compile` keeps compiling.
+
+A compilation or two is normal: for the first call, for evaluation, or on first seeing a second shape. The rule needs
+four steps that compiled, and uses the timed `compile` phase of all but the first step. It quotes the guard that failed.
+"""
+
+from collections.abc import Iterator
+
+from ...analysis.ledger import seconds
+from ...model.units import counted
+from ..rule import Claim, Evidence, Rule, Turn
+
+_FEWEST_COMPILING_STEPS = 4
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    run = evidence.run
+    windows = [window for window in run.windows if window.steps and "compile" in window.phases()]
+    later = [timing for window in windows[1:] for span, timing in window.spans.items() if span.phase == "compile"]
+    pieces = evidence.where(lambda piece: piece.span.phase == "compile")
+    reason = str(run.signs.get("recompile_reason", ""))
+    if len(windows) < _FEWEST_COMPILING_STEPS or not seconds(pieces):
+        return
+    if "size mismatch" in reason:
+        fix = "Pad batches to a few fixed shapes, or compile with dynamic=True."
+    elif reason:
+        fix = "Pass a value that changes as a tensor, not as a Python number or object."
+    else:
+        fix = "Call torch.compile once, outside the loop; TORCH_LOGS=recompiles shows why it compiles again."
+    yield Claim(
+        "torch.compile keeps compiling",
+        f"It compiled {counted(sum(timing.calls for timing in later), 'more time')} after the first step"
+        f"{f', last because this guard failed: {reason}' if reason else '.'}",
+        fix,
+        evidence.code.only_line_with(r"\btorch\.compile\b") or evidence.code.locate(run.origins.get("recompiled")),
+        pieces,
+        part=min(1.0, sum(timing.seconds for timing in later) / seconds(pieces)),
+    )
+
+
+RULE = Rule("recompilation", Turn.SETTING, check, least_share=0.1, sampled=False, one_off=True, stalls_device=True)

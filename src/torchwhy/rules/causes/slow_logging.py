@@ -1,0 +1,59 @@
+"""A logger, `self.log` or printing is slow, or too frequent.
+
+The rule uses the timed `logging` phase, less the progress bar, and samples in `print` and the `logging` module. A few
+values passed to `self.log` are ordinary use of Lightning, and count as `framework-overhead`.
+"""
+
+import re
+from collections.abc import Iterator
+
+from ...analysis.ledger import Slice, grouped, state_share
+from ...model.units import duration
+from ..rule import Claim, Evidence, Rule, Turn
+
+_PRINTS = re.compile(r"(^|[\s.])(print|pprint)\(|std(out|err)\.(write|flush)\(")
+_ORDINARY_VALUES = 4
+_SELF_LOG, _PRINTING = "self.log", "printing"
+
+
+def _kind(evidence: Evidence, piece: Slice) -> str | None:
+    if piece.span.phase == "logging" and not piece.span.callback and piece.span.name != "tqdm":
+        names = [span.name for span in piece.span.path() if span.phase == "logging"]
+        logger = next((name for name in reversed(names) if name.startswith("[Logger]")), names[-1])
+        return (
+            _SELF_LOG
+            if logger.startswith("[Trainer]")
+            else logger.removeprefix("[Logger]").partition(".")[0].replace("self", _SELF_LOG)
+        )
+    printing = piece.passes_through("torch/_tensor_str.py", "logging/__init__.py", "loguru/", "pprint.py")
+    if piece.own_frame and (printing or (not piece.called_frames and _PRINTS.search(evidence.source(piece)))):
+        return _PRINTING
+    return None
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    kinds = grouped(evidence.on_host(evidence.slices), lambda piece: _kind(evidence, piece))
+    values = evidence.calls(lambda span: span.name == "self.log" and span.scope == "step") / evidence.steady.steps
+    if values <= _ORDINARY_VALUES:
+        kinds.pop(_SELF_LOG, None)
+    if not kinds:
+        return
+    pieces = [piece for group in kinds.values() for piece in group]
+    main = next(iter(kinds))
+    location = evidence.own_line(kinds[main])
+    if main == _PRINTING:
+        fix = "Print every 100th step, and plain numbers rather than whole tensors."
+    elif main == _SELF_LOG:
+        fix = f"self.log is given {values:.0f} values a step. Log fewer, or call it only on the steps that are written."
+    elif evidence.lightning and location is None:
+        location = evidence.trainer_argument("log_every_n_steps", "logger")
+        interval = evidence.run.settings.get("trainer.log_every_n_steps")
+        fix = f"Raise log_every_n_steps (now {interval}), or log fewer values."
+    else:
+        fix = "Write every 50th step or once an epoch, and do not flush each time."
+    costs = ", ".join(f"{kind} {duration(evidence.step_s(group))}" for kind, group in list(kinds.items())[:3])
+    waits = ", mostly waiting" if state_share(pieces, "blocked") > 0.5 else ""
+    yield Claim("Logging takes much of the time", f"In each step: {costs}{waits}.", fix, location, pieces)
+
+
+RULE = Rule("logging", Turn.PHASE, check, least_share=0.12, sampled=False)

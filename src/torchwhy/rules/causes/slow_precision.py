@@ -1,0 +1,43 @@
+"""The model computes in a dtype that is slow on this hardware.
+
+That is float64 anywhere, a 16-bit type on a CPU whose flags show no arithmetic for it, or bfloat16 on a GPU from before
+Ampere. The arithmetic has to be most of the step. What float32 would gain takes an experiment.
+"""
+
+from collections.abc import Iterator
+
+from ...model import Run
+from ..rule import Claim, Evidence, Rule, Turn
+
+_SPELLINGS = {"float64": r"float64|\.double\b", "bfloat16": r"bfloat16|bf16", "float16": r"(?<!b)float16|\.half\b"}
+
+
+def _why_slow(run: Run, dtype: str) -> str | None:
+    if dtype == "float64":
+        return "It takes about twice as long as float32 on a CPU, and far longer on most GPUs."
+    if run.work.get("device") == "cpu" and dtype not in run.settings.get("cpu.fast_dtypes", [dtype]):
+        return f"This CPU has no {dtype} arithmetic, so torch emulates it."
+    if run.work.get("device") == "cuda" and dtype == "bfloat16" and run.settings.get("gpu.capability", 8) < 8:
+        return "This GPU has no bfloat16 arithmetic, so torch emulates it."
+    return None
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    run = evidence.run
+    for dtype in sorted({str(run.work.get(name)) for name in ("parameter_dtype", "autocast")} & _SPELLINGS.keys()):
+        if why := _why_slow(run, dtype):
+            by_trainer = evidence.lightning and not str(run.settings.get("trainer.precision")).startswith("32")
+            in_source = evidence.code.only_line_with(_SPELLINGS[dtype]) or evidence.code.only_call_of("autocast")
+            yield Claim(
+                f"The model computes in {dtype}",
+                why,
+                'Pass precision="32-true" to the Trainer (32 before Lightning 2.0).' if by_trainer else "Use float32.",
+                evidence.trainer_argument("precision") if by_trainer else in_source,
+                evidence.arithmetic(),
+                part=0.5,
+                unpriced=True,
+                changes_results=True,
+            )
+
+
+RULE = Rule("slow-precision", Turn.SETTING, check, least_share=0.5)

@@ -1,0 +1,35 @@
+"""There is a long wait before the first step, beyond imports.
+
+The rule looks for one function of yours that takes over a second, and a third of the run. In a run cut short by
+`--steps`, start-up is bound to loom large, so it must take 20 seconds.
+"""
+
+from collections.abc import Iterator
+
+from ...analysis.ledger import Slice, grouped, hottest_line, seconds, state_share
+from ...model.units import duration
+from ..rule import Claim, Evidence, Rule, Turn
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    def function_of(piece: Slice) -> tuple[str, str] | None:
+        frame = piece.own_frame
+        importing = any("importlib" in called.module for called in piece.called_frames)
+        if frame is None or importing or piece.span.scope != "startup" or piece.span.phase in ("checkpoint", "compile"):
+            return None
+        return frame.file, evidence.code.function_at(frame)
+
+    for (_, function), pieces in list(grouped(evidence.outside, function_of).items())[:1]:
+        if seconds(pieces) >= (20 if evidence.run.cut_short else 1):
+            name = "the script" if function.startswith("<") else f"{function}()"
+            yield Claim(
+                "Start-up is slow",
+                f"Before the first step, {name} spends {duration(seconds(pieces))} "
+                f"{'waiting' if state_share(pieces, 'blocked') > 0.5 else 'computing'}. Imports are not counted.",
+                "Do this work once and keep the result on disk, or do it for each sample as it is needed.",
+                evidence.code.locate(hottest_line(pieces)),
+                pieces,
+            )
+
+
+RULE = Rule("slow-startup", Turn.PHASE, check, least_share=0.33, one_off=True, stalls_device=True)

@@ -1,0 +1,42 @@
+"""torch runs more threads than there are cores for them.
+
+Usable cores come from the CPU affinity and the cgroup's quota, which torch's default ignores. The rule counts the
+threads of every training process on the host. Loader workers count too, but only if the training thread was in fact
+kept waiting for a core. What fewer threads would gain takes an experiment.
+"""
+
+from collections.abc import Iterator
+
+from ...analysis.trend import share_waiting_for_core
+from ...model.units import counted, percent
+from ..rule import Claim, Evidence, Rule, Turn
+
+_TOO_MANY = 1.5
+_KEPT_WAITING = 0.25
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    run = evidence.run
+    threads, cores = run.settings.get("threads", 1), run.settings.get("usable_cores")
+    if run.on_accelerator or threads < 2 or not cores:
+        return
+    processes = max(1, run.settings.get("processes_on_host", 1), run.settings.get("trainer.devices", 1))
+    waiting = share_waiting_for_core(evidence.steady_windows)
+    workers = run.settings.get("loader.num_workers", 0) if waiting >= _KEPT_WAITING else 0
+    demand = processes * (threads + workers)
+    if demand < _TOO_MANY * cores:
+        return
+    who = counted(threads, "thread") + (f" and {counted(workers, 'worker')}" if workers else "")
+    waited = f" The training thread waited for a core {percent(waiting)} of the time." if waiting >= 0.05 else ""
+    yield Claim(
+        "There are more threads than cores",
+        f"{who}{f' in each of {processes} processes' if processes > 1 else ''} share {cores:g} usable cores.{waited}",
+        f"Call torch.set_num_threads({max(1, int(cores / processes) - workers)}), or set OMP_NUM_THREADS to that.",
+        evidence.code.only_call_of("set_num_threads") or evidence.code.only_line_with("OMP_NUM_THREADS"),
+        evidence.arithmetic(),
+        part=1 - cores / demand,
+        unpriced=True,
+    )
+
+
+RULE = Rule("thread-oversubscription", Turn.SETTING, check, least_share=0.3)

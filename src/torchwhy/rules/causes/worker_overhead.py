@@ -1,0 +1,37 @@
+"""A loader's workers cost more than they save.
+
+Each batch has to be sent from one process to another, a tensor at a time. The rule compares the loop's timed wait for
+a batch with the time that a worker was sampled making one. The cost is the difference.
+"""
+
+from collections.abc import Iterator
+
+from ...analysis.ledger import loading
+from ...model.units import duration
+from ..rule import Claim, Evidence, Rule, Turn
+
+_FEWEST_WORKER_SAMPLES = 30
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    run = evidence.run
+    if sum(sample.hits for sample in run.worker_samples) < _FEWEST_WORKER_SAMPLES:
+        return
+    pieces = evidence.where(lambda piece: piece.span.phase == "data" and piece.span.scope == "step")
+    wait_s = evidence.step_s(pieces)
+    load_s = (
+        loading(run)[1] * run.settings.get("loader.num_workers", 0) * evidence.steady.seconds / evidence.steady.steps
+    )
+    if load_s < wait_s / 2:
+        yield Claim(
+            "The loader's workers cost more than they save",
+            f"Receiving a batch takes {duration(wait_s)}, while making one takes about {duration(load_s)}.",
+            "Set num_workers=0, or send each batch as a few large tensors.",
+            evidence.loader_workers(),
+            pieces,
+            part=1 - load_s / wait_s,
+            changes_results=True,  # Each worker has a random stream of its own.
+        )
+
+
+RULE = Rule("worker-overhead", Turn.PATTERN, check, least_share=0.15, sampled=False)

@@ -1,0 +1,41 @@
+"""A loader's workers are started again for every epoch or validation pass.
+
+The cost is the timed starting and stopping, and the wait for each first batch. If loading a batch is itself most of
+that wait, keeping the workers would not remove it, and it is left to `slow-input`.
+"""
+
+from collections.abc import Iterator
+
+from ...analysis.ledger import loading
+from ...model.units import counted, duration
+from ..rule import Claim, Evidence, Rule, Turn
+
+_FIRST_BATCH = "first batch from new workers"
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    starts = evidence.calls(lambda span: span.name == "start workers")
+    if starts < 2:
+        return
+    steady = evidence.steady
+    pieces = evidence.where(lambda piece: piece.span.name in ("start workers", "stop workers"))
+    first = evidence.where(lambda piece: piece.span.name == _FIRST_BATCH)
+    one_batch_s = loading(evidence.run)[1] * evidence.run.settings.get("loader.num_workers", 0) * steady.step_s
+    if one_batch_s < evidence.share(first) * steady.seconds / starts / 2:
+        pieces += first
+    if evidence.share(pieces) and starts > steady.steps / 2:
+        fix = "Make one iterator and keep taking batches from it, rather than a new one for each step."
+    else:
+        fix = "Pass persistent_workers=True to the DataLoader, and make the loader once."
+    yield Claim(
+        "Loader workers are started again and again",
+        f"They started {counted(starts, 'time')} in {counted(steady.steps, 'step')}, "
+        f"at {duration(evidence.share(pieces) * steady.seconds / starts)} each.",
+        fix,
+        evidence.loader_workers("restarting_loader"),
+        pieces,
+        changes_results=True,  # Workers that stay are not seeded again.
+    )
+
+
+RULE = Rule("worker-restart", Turn.PATTERN, check, least_share=0.1, sampled=False, stalls_device=True)
