@@ -1,6 +1,8 @@
 """The functions behind both the commands and `import torchwhy`."""
 
 import os
+from collections.abc import Callable
+from functools import cache
 
 from . import readers, rules
 from .errors import TorchwhyError
@@ -15,19 +17,31 @@ def load_all(source: Source | None = None) -> list[Run]:
 
 
 def load(source: Source | None = None) -> Run:
-    """Read and diagnose a recording; with no source, the newest one here. Bad input raises `TorchwhyError`."""
-    return load_all(source)[0]
+    """Read and diagnose a recording or another profiler's report; with no source, the newest recording here.
+
+    Of several reports in a file this gives the first, and `FILE#2` the second. Bad input raises `TorchwhyError`.
+    """
+    return rules.diagnose(readers.read(newest_recording() if source is None else os.fspath(source))[0])
 
 
 def diff(base: Source | Run, new: Source | Run) -> Comparison:
     """Say why `new` is slower or faster than `base`. Each is a source, a loaded run, or what `record()` gave."""
-    return rules.compare(_as_run("BASE", base), _as_run("NEW", new))
+    read_once = cache(readers.read_whole)  # Both may be in standard input, as `-#1` and `-#2`.
+    return rules.compare(_as_run("BASE", base, read_once), _as_run("NEW", new, read_once))
 
 
-def _as_run(label: str, given: Source | Run) -> Run:
+def _as_run(label: str, given: Source | Run, read: Callable[[str], list[Run]]) -> Run:
     # A Recording may be one stretch of its folder, so its own result comes before its path.
-    run: Source | Run = getattr(given, "result", given)
+    source: Source | Run = getattr(given, "result", given)
+    if isinstance(source, Run):
+        return source
     try:
-        return run if isinstance(run, Run) else load(run)
+        place, number = readers.split_number(os.fspath(source))
+        runs = readers.pick(read(place), place, number)
     except TorchwhyError as error:
         raise TorchwhyError(f"{label}: {error}") from None
+    # A fit is often followed by its test, and only the fit has steps.
+    trained = [run for run in runs if run.steps] or runs
+    if len(trained) > 1:
+        raise TorchwhyError(f"{label}: {place} has {len(runs)} reports, so name one, as in '{trained[0].source}'.")
+    return rules.diagnose(trained[0])

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..model import PHASES, Frame, Part, Run, Steady, Window
@@ -44,9 +44,11 @@ class Side:
 
     def phase_s(self, phase: str) -> float | None:
         """None where the run never showed the phase. A run that saved only at its end is known to spend none."""
-        if phase not in self.run.phases:
+        pieces = [piece for piece in self.in_step if piece.span.phase == phase]
+        # Another profiler's table may just have lost the row.
+        if phase not in self.run.phases or (self.run.imported and not pieces):
             return None
-        return self.per_step([piece for piece in self.in_step if piece.span.phase == phase])
+        return self.per_step(pieces)
 
 
 def is_in_step(piece: Slice) -> bool:
@@ -66,8 +68,12 @@ def by_phase(base: Side, new: Side) -> dict[str, Part]:
         ours, theirs = ([piece for piece in side.in_step if piece.span.phase == phase] for side in (base, new))
         if ours or theirs:
             times = base.phase_s(phase), new.phase_s(phase)
-            splitter = _Splitter(base, new, ours, theirs)
-            phases[phase] = Part(phase, *times, "phase", tuple(_as_recorded(splitter.parts(), times)))
+            parts = _Splitter(base, new, ours, theirs).parts()
+            if base.run.imported or new.run.imported:  # It has no stacks, and may not list every callback.
+                parts = [
+                    replace(part, parts=()) for part in parts if part.kind == "callback" and part.base_s and part.new_s
+                ]
+            phases[phase] = Part(phase, *times, "phase", tuple(_as_recorded(parts, times)))
     return phases
 
 
@@ -158,13 +164,15 @@ def apart(base: Side, new: Side) -> list[Part]:
 def _apart(side: Side) -> dict[str, float]:
     run, steady = side.run, side.steady
     costs = {}
-    if "startup" in run.phases:
+    if "startup" in run.phases and not run.imported:
         slow_start = max(
             0.0, sum(w.seconds("step") for w in warmup.split(run)[0]) - steady.warmup_steps * steady.step_s
         )
         costs["start-up and warm-up"] = sum(window.seconds("startup") for window in run.windows) + slow_start
     spans = [(span, timing) for window in run.windows for span, timing in window.spans.items()]
-    for phase in _EVALUATION:
+    if run.imported and (evaluation_s := sum(window.seconds("evaluation") for window in side.windows)):
+        costs["validation, for each training step"] = evaluation_s / steady.steps
+    for phase in () if run.imported else _EVALUATION:
         passes, total = 0, 0.0
         for span, timing in spans:
             outermost = next((s for s in reversed(list(span.path())) if s.scope == "evaluation"), None)
@@ -178,6 +186,7 @@ def _apart(side: Side) -> dict[str, float]:
                 total += timing.seconds
         if passes:
             costs[f"{phase}, each pass"] = total / passes
-    if epochs := sum(window.epochs for window in run.windows):
+    epochs = sum(window.epochs for window in run.windows)
+    if epochs and (not run.imported or any(span.scope == "epoch" for span, _ in spans)):
         costs["between epochs, each"] = sum(timing.seconds for span, timing in spans if span.scope == "epoch") / epochs
     return costs

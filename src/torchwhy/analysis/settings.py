@@ -30,7 +30,13 @@ _EFFECTS: dict[str, tuple[tuple[str, ...], str | None]] = {
     "trainer.gradient_clip_val": (("optimizer",), _ANYWHERE),
     "checkpoint.every_n_train_steps": (("checkpoint",), _ANYWHERE),
 }
-_CORE_VERSIONS = ("version.torch", "version.lightning", "version.pytorch_lightning", "version.python")
+_CORE_VERSIONS = (
+    "lightning_release",
+    "version.torch",
+    "version.lightning",
+    "version.pytorch_lightning",
+    "version.python",
+)
 # Not the work in a step, but a difference that people need to see.
 _FROM_WORK = ("framework", "dataset_length")
 

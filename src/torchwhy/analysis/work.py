@@ -12,6 +12,7 @@ _CHECKED = (
     "batch_size", "trainable_parameters", "optimizers", "accumulation", "autocast", "parameter_dtype", "world_size",
     "device",
 )  # fmt: skip
+_FROM_LOGS = ("rounded_parameters", "stage")
 # Shapes count as fixed if one holds for this share of batches: the last of an epoch may be short.
 _FIXED_SHARE = 0.6
 _VARYING_TOLERANCE = 0.1
@@ -19,7 +20,7 @@ _VARYING_TOLERANCE = 0.1
 
 def differences(base: Run, new: Run) -> tuple[list[Change], list[str]]:
     """What differs, and the names of what could not be checked."""
-    known = [name for name in _CHECKED if name in base.work and name in new.work]
+    known = [name for name in (*_CHECKED, *_FROM_LOGS) if name in base.work and name in new.work]
     changes = [Change(name, base.work[name], new.work[name]) for name in known if base.work[name] != new.work[name]]
     unchecked = [name for name in _CHECKED if name not in known]
     if base.batches and new.batches:

@@ -4,9 +4,10 @@ import click
 
 from .gate import all_option, conclude, limit_option
 from .output import file_option, format_option
+from .sources import TakesSources
 
 
-@click.command(short_help="Say why one recorded run is slower than another.")
+@click.command(cls=TakesSources, short_help="Say why one run is slower than another.")
 @click.argument("base")
 @click.argument("new")
 @format_option
@@ -16,10 +17,13 @@ from .output import file_option, format_option
 def diff(base: str, new: str, form: str, file: Path | None, everything: bool, limit: float | None) -> None:
     """Say why NEW is slower, or faster, than BASE.
 
+    Each is a recording or another profiler's report, as for `torchwhy report`.
+
     \b
     Examples:
       torchwhy diff before after
       torchwhy diff before after --fail-over 10%
+      torchwhy diff 'issue.md#1' 'issue.md#2'
     """
     from .. import api
 

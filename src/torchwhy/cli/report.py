@@ -3,23 +3,28 @@ from pathlib import Path
 import click
 
 from .output import file_option, format_option, show
+from .sources import TakesSources
 
 
-@click.command(short_help="Explain a recording.")
+@click.command(cls=TakesSources, short_help="Explain a recording, or another profiler's report.")
 @click.argument("source", required=False)
 @format_option
 @file_option
 @click.option("--actions", is_flag=True, help="Add the tables of callbacks and timed actions.")
-@click.option("--functions", is_flag=True, help="Add the tables of lines and functions.")
+@click.option("--functions", is_flag=True, help="Add the tables of lines, functions and operators.")
 @click.option("--settings", is_flag=True, help="Add the settings and the work in a step.")
 @click.option("--all", "everything", is_flag=True, help="Add all of these.")
 def report(source: str | None, form: str, file: Path | None, everything: bool, **tables: bool) -> None:
-    """Explain a recording; with no SOURCE, the newest one here.
+    """Explain a recording, or another profiler's report.
+
+    SOURCE is a recording's folder, a file with a Lightning, cProfile or torch.profiler report in it, or - for standard
+    input. FILE#2 is the second report in a file. With no SOURCE, it is the newest recording here.
 
     \b
     Examples:
       torchwhy report
       torchwhy report baseline --functions
+      torchwhy report slurm-1234.out
       torchwhy report --format json -o report.json
     """
     from ..api import load_all

@@ -2,12 +2,13 @@
 
 from .comparison import Change, Comparison, Part, Verdict
 from .finding import Finding, Grade, Location
-from .run import PHASES, Frame, Row, Run, Sample, SlowStep, Span, Steady, Tensors, Timing, Window
+from .run import PHASES, DeviceTime, Frame, Row, Run, Sample, SlowStep, Span, Steady, Tensors, Timing, Window
 
 __all__ = [
     "PHASES",
     "Change",
     "Comparison",
+    "DeviceTime",
     "Finding",
     "Frame",
     "Grade",

@@ -62,6 +62,10 @@ class Comparison:
     """What makes the slower side slower, whichever that is."""
     unexplained_s: float | None
     warnings: tuple[str, ...]
+    unit: Literal["step", "run"] = "step"
+    """What the times are per: whole runs are compared where neither side counts its steps."""
+    rows: tuple[Part, ...] = ()
+    """For two reports of one profiler, the own times of the functions or operators that both list."""
 
     @property
     def comparable(self) -> bool:

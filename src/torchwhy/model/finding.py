@@ -28,3 +28,5 @@ class Finding:
     """Of the steady training time; in a comparison, of the gap."""
     changes_results: bool = False
     """Whether the fix can change what the model learns."""
+    phase: str | None = None
+    """In another profiler's report, the phase that holds most of the cost."""

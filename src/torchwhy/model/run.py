@@ -96,7 +96,7 @@ class SlowStep:
 @dataclass(frozen=True)
 class Row:
     kind: str
-    """`action`, `callback`, `span` (the user's own), `function` or `line`."""
+    """`action`, `callback`, `span` (the user's own), `function`, `line`, `operator`, `module` or `kernel`."""
     name: str
     calls: int | None
     total_s: float
@@ -104,6 +104,28 @@ class Row:
     phase: str | None = None
     depth: int = 0
     location: Location | None = None
+    action: str | None = None
+    """The action under which another profiler listed this function or operator."""
+    device_s: float | None = None
+    """Time on the accelerator, without that of the operators inside."""
+
+
+@dataclass(frozen=True)
+class DeviceTime:
+    """What an accelerator did during a trace's steps. Work that overlaps on several streams counts once."""
+
+    busy_s: float
+    idle_s: float
+    copy_s: float
+    communication_s: float
+    exposed_communication_s: float
+    """With no computation beside it."""
+    sync_calls: int
+    sync_s: float
+    """The host's wait in those calls."""
+    idle_for_data_s: float
+    idle_after_sync_s: float
+    """From the end of a call that drained the device to its next work, apart from the wait for data."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +171,17 @@ class Run:
     """The lines that made the `trainer` and the `loader`, called `fit`, and turned on `anomaly_detection`."""
     code: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The text of the user's files, by path."""
+    format: str = "recording"
+    """Or another profiler's: `simple`, `advanced`, `cprofile`, `operators` or `trace`."""
+    profiled_s: float | None = None
+    """The time that such a profiler's rows are shares of, where it gives one that is not the wall time."""
+    assumed: tuple[str, ...] = ()
+    """The settings that were not seen, and are given as their version's default."""
+    device_time: DeviceTime | None = None
+
+    @property
+    def imported(self) -> bool:
+        return self.format != "recording"
 
     @property
     def on_accelerator(self) -> bool:

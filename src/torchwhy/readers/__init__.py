@@ -1,19 +1,59 @@
 """Turn a source into runs, with no analysis."""
 
+import os
+import re
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import TorchwhyError
 from ..model import Run
+from ..model.units import counted
 from ..probe import records
+from .detect import read_reports
 from .recording import read_recording
+
+STANDARD_INPUT = "-"
 
 
 def read(source: str | Path) -> list[Run]:
-    path = Path(source)
-    if not path.exists():
-        raise TorchwhyError(f"{source} does not exist.")
-    if path.name == records.MANIFEST or path.match(records.PROCESS_FILES):
-        path = path.parent
-    if not path.is_dir():
-        raise TorchwhyError(f"{source} is not a recording: give the folder that `torchwhy run` made.")
-    return [read_recording(path)]
+    """The reports in a recording, a file or standard input; with `#N` at the end, that one alone."""
+    place, number = split_number(str(source))
+    return pick(read_whole(place), place, number)
+
+
+def split_number(source: str) -> tuple[str, int | None]:
+    numbered = re.fullmatch(r"(.+)#([0-9]{1,9})", source, re.DOTALL)
+    return (numbered[1], int(numbered[2])) if numbered and not os.path.exists(source) else (source, None)
+
+
+def pick(runs: list[Run], place: str, number: int | None) -> list[Run]:
+    if number is not None and not 1 <= number <= len(runs):
+        raise TorchwhyError(f"There is no report #{number}: {_label(place)} has {counted(len(runs), 'report')}.")
+    return runs if number is None else [runs[number - 1]]
+
+
+def read_whole(place: str) -> list[Run]:
+    path, label = Path(place), _label(place)
+    try:
+        if place == STANDARD_INPUT:
+            runs = read_reports(sys.stdin.buffer, label)
+        elif not path.exists():
+            raise TorchwhyError(f"{place} does not exist.")
+        elif path.is_dir():
+            return [read_recording(path)]
+        elif path.name == records.MANIFEST or path.match(records.PROCESS_FILES):
+            return [read_recording(path.parent)]
+        else:
+            with path.open("rb") as file:
+                runs = read_reports(file, label)
+    except OSError as error:
+        raise TorchwhyError(f"Cannot read {label}: {error.strerror or error}.") from None
+    marks = [f"#{number}" if len(runs) > 1 else "" for number in range(1, len(runs) + 1)]
+    return [
+        replace(run, name=Path(label).name + mark, source=place + mark) for run, mark in zip(runs, marks, strict=True)
+    ]
+
+
+def _label(place: str) -> str:
+    return "standard input" if place == STANDARD_INPUT else place

@@ -39,6 +39,8 @@ def render_comparison(comparison: Comparison) -> str:
             "settings": [asdict(change) for change in comparison.settings],
             "phases": {name: asdict(part) for name, part in comparison.phases.items()},
             "apart": [asdict(part) for part in comparison.apart],
+            "unit": comparison.unit,
+            "rows": [asdict(part) for part in comparison.rows],
         }
     )
 
@@ -51,6 +53,7 @@ def describe(run: Run) -> dict[str, Any]:
     return {
         "name": run.name,
         "source": run.source,
+        "format": run.format,
         "command": run.command,
         "exit_status": run.exit_status,
         "complete": run.complete,
@@ -63,6 +66,9 @@ def describe(run: Run) -> dict[str, Any]:
         "steady": run.steady and asdict(run.steady),
         "work": run.work,
         "settings": run.settings,
+        "assumed": run.assumed,
+        "profiled_s": run.profiled_s,
+        "device_time": run.device_time and asdict(run.device_time),
         "rows": [asdict(row) for row in run.rows],
         "series": list(_series(run)),
         "slowest_steps": [asdict(step) for step in run.slowest_steps],

@@ -10,6 +10,7 @@ from . import layout
 from .layout import WIDTH, paragraph, printable
 
 _SETTINGS_ON_A_SCREEN = 6
+_ROWS_ON_A_SCREEN = 6
 # Of the gap.
 _SMALLEST_PART = 0.1
 _NAME_WIDTH = WIDTH - 33
@@ -32,18 +33,20 @@ def _sides(comparison: Comparison) -> Iterator[str]:
         ("NEW ", comparison.new, comparison.new_step_s, sample and sample.new_s),
     ):
         parts = [run.name, counted(run.steps or 0, "step"), f"{duration(step_s)} a step"]
+        if comparison.unit == "run":
+            parts = [run.name, f"{duration(step_s)} in all"]
         parts += [f"{duration(sample_s)} a sample"] if sample_s else []
         parts += [str(run.work["device"])] if "device" in run.work else []
         yield from (style(line, bold=True) for line in paragraph(" · ".join(parts), f"{label}  "))
 
 
 def _verdict(comparison: Comparison) -> Iterator[str]:
-    ratio, gap = comparison.ratio, duration(abs(comparison.gap_s))
+    ratio, gap, unit = comparison.ratio, duration(abs(comparison.gap_s)), comparison.unit
     sentence = {
-        "slower": f"NEW is slower: a step takes {ratio:.2f}× as long, {gap} more",
-        "faster": f"NEW is faster: a step takes {ratio:.2f}× as long, {gap} less",
-        "same": f"The two are the same to within 5%: NEW's step takes {ratio:.2f}× as long",
-        "inconclusive": f"Inconclusive: NEW's step takes {ratio:.2f}× as long",
+        "slower": f"NEW is slower: a {unit} takes {ratio:.2f}× as long, {gap} more",
+        "faster": f"NEW is faster: a {unit} takes {ratio:.2f}× as long, {gap} less",
+        "same": f"The two are the same to within 5%: NEW's {unit} takes {ratio:.2f}× as long",
+        "inconclusive": f"Inconclusive: NEW's {unit} takes {ratio:.2f}× as long",
     }[comparison.verdict]
     if comparison.interval:
         low, high = comparison.interval
@@ -73,7 +76,8 @@ def _unexplained(comparison: Comparison) -> list[str]:
         return []
     share = comparison.unexplained_s / abs(comparison.gap_s)
     tail = "" if comparison.comparable else ", which the different work may account for"
-    return paragraph(f"Unexplained: {duration(comparison.unexplained_s)} a step, {percent(share)} of the gap{tail}.")
+    time = f"{duration(comparison.unexplained_s)} a {comparison.unit}"
+    return paragraph(f"Unexplained: {time}, {percent(share)} of the gap{tail}.")
 
 
 def _signed(seconds: float) -> str:
@@ -105,7 +109,7 @@ def _inside(part: Part, least_s: float, depth: int) -> Iterator[str]:
 def _table(comparison: Comparison, everything: bool) -> Iterator[str]:
     real = comparison.verdict in ("slower", "faster")
     least_s = 0.0 if everything else _SMALLEST_PART * abs(comparison.gap_s) if real else float("inf")
-    yield _header("Each step")
+    yield _header(f"Each {comparison.unit}")
     for part in sorted(comparison.phases.values(), key=lambda part: (part.gap_s is None, -_size(part))):
         yield _row(part)
         yield from _inside(part, least_s, 1)
@@ -116,6 +120,10 @@ def _table(comparison: Comparison, everything: bool) -> Iterator[str]:
     yield style(_row(Part("in all", comparison.base_step_s, comparison.new_step_s)), bold=True)
     if comparison.apart:
         yield from ["", _header("Apart from the step"), *map(_row, comparison.apart)]
+    if rows := [part for part in comparison.rows if _size(part) >= least_s][
+        : None if everything else _ROWS_ON_A_SCREEN
+    ]:
+        yield from ["", _header("Rows that both list, by their own time"), *map(_row, rows)]
 
 
 def _settings(comparison: Comparison, everything: bool) -> Iterator[str]:
@@ -123,7 +131,11 @@ def _settings(comparison: Comparison, everything: bool) -> Iterator[str]:
     if shown:
         yield style("Settings that changed", bold=True)
     for change in shown:
-        text = f"{setting(change.base)} -> {setting(change.new)}{'   (see above)' if change.blamed else ''}"
+        base, new = (
+            setting(value) + " (assumed)" * (change.name in run.assumed)
+            for value, run in ((change.base, comparison.base), (change.new, comparison.new))
+        )
+        text = f"{base} -> {new}{'   (see above)' if change.blamed else ''}"
         yield from paragraph(text, f"{layout.shorten(printable(change.name), 33):<34}")
     if more := len(comparison.settings) - len(shown):
         yield f"and {more} more, which --all lists"

@@ -2,12 +2,13 @@
 
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from click import style
 
-from ..model import Finding, Location
+from ..model import Finding, Location, Row
+from ..model.units import duration
 
 WIDTH = 80
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -60,6 +61,22 @@ def finding_lines(number: int, finding: Finding, cost: str) -> list[str]:
         lines.append(style(shorten(quoted, WIDTH), fg="cyan"))
     caveat = " This can change the results." if finding.changes_results else ""
     return [*lines, *paragraph(finding.evidence, "   "), *paragraph(f"Fix: {finding.fix}{caveat}", "   "), ""]
+
+
+def table(title: str, rows: Sequence[Row]) -> Iterator[str]:
+    if not rows:
+        return
+    yield style(f"{title:<{WIDTH - 28}}{'calls':>8}{'total':>10}{'self':>10}", bold=True)
+    for row in rows:
+        indent = " " * min(row.depth, 12)
+        if row.location:
+            name = shorten(f"{place(row.location)}  {printable(row.location.source)}", WIDTH - 29)
+        else:
+            name = shorten_middle(printable(row.name), WIDTH - 29 - len(indent))
+        own = "" if row.self_s is None else duration(row.self_s)
+        calls = "" if row.calls is None else f"{row.calls:,}"
+        yield f"{indent + name:<{WIDTH - 29}}{calls:>9}{duration(row.total_s):>10}{own:>10}"
+    yield ""
 
 
 def warning_lines(warnings: Sequence[str]) -> list[str]:

@@ -7,8 +7,8 @@ from click import style
 
 from ..model import Finding, Row, Run
 from ..model.units import counted, duration, percent, setting
-from . import layout
-from .layout import WIDTH, paragraph, printable
+from . import imported_text, layout
+from .layout import paragraph, printable
 
 _FINDINGS_ON_A_SCREEN = 3
 _SMALLEST_BAR = 0.01
@@ -23,7 +23,12 @@ def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
         lines += layout.finding_lines(number, finding, _cost(finding))
     if rest := run.findings[len(shown) :]:
         lines += [*paragraph("Also: " + "; ".join(f"{one.title} ({_cost(one) or one.grade})" for one in rest)), ""]
-    lines += [*_phases(run), "", *layout.warning_lines(run.warnings), ""]
+    if run.imported:
+        lines += _imported(run, tables)
+        tables = {"settings"} & set(tables)
+    else:
+        lines += _phases(run)
+    lines += ["", *layout.warning_lines(run.warnings), ""]
     for name, table in (("actions", _actions), ("functions", _functions), ("settings", _settings), ("brief", _brief)):
         if name in tables:
             lines += [*table(run), ""]
@@ -33,7 +38,11 @@ def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
 
 
 def _headline(run: Run) -> list[str]:
-    parts = [run.name, counted(run.steps, "step") if run.steps else ""]
+    parts = [
+        run.name,
+        *(imported_text.origin(run) if run.imported else ()),
+        counted(run.steps, "step") if run.steps else "",
+    ]
     if run.steady and run.steady.seconds:
         step_s = run.steady.seconds / run.steady.steps
         parts.append(f"{duration(step_s)} a step")
@@ -50,17 +59,37 @@ def _verdict(run: Run) -> list[str]:
         share = sum(finding.share or 0 for finding in measured)
         causes = "this cause" if len(measured) == 1 else f"{len(measured)} causes"
         return paragraph(f"About {duration(cost)} of each step ({percent(share)}) goes to {causes}.")
+    if any(finding.grade != "suspected" for finding in run.findings):
+        cost = sum(finding.cost_s or 0 for finding in run.findings if finding.grade != "suspected")
+        return paragraph(f"About {duration(cost)} goes to what is measured below.")
     if run.findings:
         return paragraph("These causes are suspected: what a fix would gain was not measured.")
+    if run.imported:
+        limit = "" if run.diagnosed else ", which has too little in it to rule one out"
+        return paragraph(f"No cause of slowness shows in this report{limit}.")
     if not run.diagnosed:
         return []
     return paragraph("No cause of slowness was found: this run looks healthy.")
 
 
 def _cost(finding: Finding) -> str:
+    bound = "up to " if finding.grade == "suspected" else ""
     if finding.step_cost_s is None:
-        return duration(finding.cost_s) if finding.cost_s else ""
-    return f"{'up to ' if finding.grade == 'suspected' else ''}{duration(finding.step_cost_s)} a step"
+        return f"{bound}{duration(finding.cost_s)}" if finding.cost_s else ""
+    return f"{bound}{duration(finding.step_cost_s)} a step"
+
+
+def _imported(run: Run, tables: Collection[str]) -> Iterator[str]:
+    if run.steady and len(run.steady.phases) > 1:
+        yield from _bars(run.steady.phases, run.steady.steps)
+    elif run.wall_s and len(run.phases) > 1:
+        yield from _bars(run.phases, 1)
+    elif not run.steady:  # With the whole unknown, shares would mislead.
+        yield from (f"{phase:<11}{duration(time):>9}" for phase, time in run.phases.items() if time)
+    yield from ["", *paragraph(imported_text.extent(run)), ""]
+    if run.device_time:
+        yield from [*imported_text.device_lines(run.device_time, run.steps), ""]
+    yield from imported_text.tables(run, "actions" in tables, "functions" in tables)
 
 
 def _phases(run: Run) -> Iterator[str]:
@@ -98,35 +127,19 @@ def _bars(phases: Mapping[str, float], steps: int) -> Iterator[str]:
         yield f"{names:<{11 + _BAR_WIDTH}} {duration(time / steps):>9} {percent(time / total):>4}"
 
 
-def _table(title: str, rows: list[Row]) -> Iterator[str]:
-    if not rows:
-        return
-    yield style(f"{title:<{WIDTH - 28}}{'calls':>8}{'total':>10}{'self':>10}", bold=True)
-    for row in rows:
-        indent = " " * min(row.depth, 12)
-        if row.location:
-            name = layout.shorten(f"{layout.place(row.location)}  {printable(row.location.source)}", WIDTH - 29)
-        else:
-            name = layout.shorten_middle(printable(row.name), WIDTH - 29 - len(indent))
-        own = "" if row.self_s is None else duration(row.self_s)
-        calls = "" if row.calls is None else f"{row.calls:,}"
-        yield f"{indent + name:<{WIDTH - 29}}{calls:>9}{duration(row.total_s):>10}{own:>10}"
-    yield ""
-
-
 def _of_kind(run: Run, kind: str) -> list[Row]:
     return [row for row in run.rows if row.kind == kind]
 
 
 def _actions(run: Run) -> Iterator[str]:
-    yield from _table("Callbacks", _of_kind(run, "callback"))
-    yield from _table("Your own spans", _of_kind(run, "span"))
-    yield from _table("Actions, each inside the one above it", _of_kind(run, "action"))
+    yield from layout.table("Callbacks", _of_kind(run, "callback"))
+    yield from layout.table("Your own spans", _of_kind(run, "span"))
+    yield from layout.table("Actions, each inside the one above it", _of_kind(run, "action"))
 
 
 def _functions(run: Run) -> Iterator[str]:
-    yield from _table("Your lines, with the libraries that they call", _of_kind(run, "line"))
-    yield from _table("Functions", _of_kind(run, "function"))
+    yield from layout.table("Your lines, with the libraries that they call", _of_kind(run, "line"))
+    yield from layout.table("Functions", _of_kind(run, "function"))
 
 
 def _brief(run: Run) -> Iterator[str]:
@@ -143,5 +156,7 @@ def _settings(run: Run) -> Iterator[str]:
     for title, values in (("Work in a step", run.work), ("Settings", run.settings)):
         yield style(title, bold=True) if values else ""
         for name, value in sorted(values.items()):
-            yield from paragraph(setting(value), f"{layout.shorten(printable(name), 35):<36}")
+            yield from paragraph(
+                setting(value) + " (assumed)" * (name in run.assumed), f"{layout.shorten(printable(name), 35):<36}"
+            )
         yield ""

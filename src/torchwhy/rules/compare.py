@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..analysis import breakdown, settings, verdict, warmup, work
+from ..analysis import breakdown, imported, settings, verdict, warmup, work
 from ..analysis.breakdown import Side
 from ..errors import TorchwhyError
 from ..model import Comparison, Part, Run
@@ -18,7 +18,24 @@ _HOSTS = ("forward", "other")
 
 def compare(base: Run, new: Run) -> Comparison:
     """Two single runs: a breakdown, and no claim of significance."""
+    if base.steps is None and new.steps is None:
+        return _compare_whole(base, new)
     return _compare(side("BASE", base), side("NEW", new), ())
+
+
+def _compare_whole(base: Run, new: Run) -> Comparison:
+    sides = []
+    for label, run in (("BASE", base), ("NEW", new)):
+        if (whole := imported.as_one_step(run)) is None or whole.steady is None:
+            raise TorchwhyError(f"{label} ({run.name}) gives no count of steps and no total, so it cannot be compared.")
+        sides.append(Side(whole, whole.steady))
+    if (base.wall_s is None) != (new.wall_s is None):
+        raise TorchwhyError("One report gives wall time and the other CPU time over all threads, which do not compare.")
+    comparison = _compare(sides[0], sides[1], ())
+    caution = (
+        "Neither report counts its steps, so whole runs are compared. That is fair only if they did the same work."
+    )
+    return replace(comparison, base=base, new=new, unit="run", warnings=(caution, *comparison.warnings))
 
 
 def compare_pairs(pairs: Sequence[tuple[Run, Run]]) -> Comparison:
@@ -31,6 +48,11 @@ def compare_pairs(pairs: Sequence[tuple[Run, Run]]) -> Comparison:
 
 
 def side(label: str, run: Run) -> Side:
+    if run.imported:  # However few its steps: they cannot be had again, and a warning says how many there are.
+        if run.steady is None:
+            lack = "count of training steps" if run.steps is None else "time for a whole step"
+            raise TorchwhyError(f"{label} ({run.name}) gives no {lack}, so its steps cannot be compared.")
+        return Side(run, run.steady)
     if run.steady is None or run.steady.steps < FEWEST_STEADY_STEPS or not run.steady.step_s:
         steps = "no count of steps" if run.steps is None else counted(run.steps, "training step")
         raise TorchwhyError(f"{label} ({run.name}) has {steps}, which is too few to compare: record 20 or more.")
@@ -79,6 +101,7 @@ def _compare(base: Side, new: Side, pair_ratios: Sequence[float]) -> Comparison:
         findings=tuple(findings),
         unexplained_s=max(0.0, gap.seconds - explained) if gap.real else None,
         warnings=tuple(_warnings(base.run, new.run, phases, unchecked)),
+        rows=tuple(imported.changed_rows(base.run, new.run)),
     )
 
 
@@ -114,5 +137,10 @@ def _warnings(base: Run, new: Run, phases: Mapping[str, Part], unchecked: Sequen
     ):
         if missing:
             yield f"{label} did not record {', '.join(missing)}. Any such time is inside its other phases."
+    if base.format != new.format:
+        yield "The two come from different profilers, which slow a run and treat its first steps differently."
+    for label, run in (("BASE", base), ("NEW", new)):
+        if run.format in ("trace", "operators") and run.steps and run.steps < FEWEST_STEADY_STEPS:
+            yield f"{label} has only {counted(run.steps, 'step')}, so one odd step could make the whole difference."
     if unchecked:
         yield f"Equal work could not be checked for: {', '.join(name.replace('_', ' ') for name in unchecked)}."

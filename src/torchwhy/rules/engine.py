@@ -9,7 +9,7 @@ from ..analysis.code import Code
 from ..analysis.ledger import Slice, ledger, seconds
 from ..analysis.rows import tables
 from ..model import Finding, Run
-from . import causes
+from . import causes, imported
 from .cautions import cautions
 from .rule import Claim, Evidence, Rule
 
@@ -26,6 +26,8 @@ def all_rules() -> tuple[Rule, ...]:
 
 def diagnose(run: Run) -> Run:
     """The run with its steady state, tables, findings and warnings filled in."""
+    if run.imported:
+        return imported.diagnose(run)
     code, slices, steady = Code(run.code), ledger(run), warmup.steady_state(run)
     enough = steady is not None and steady.steps >= FEWEST_STEADY_STEPS
     run = replace(run, steady=steady, diagnosed=enough, rows=(*tables(run, slices, code), *run.rows))

@@ -8,10 +8,11 @@ from ..analysis.breakdown import Side, is_in_step
 from ..analysis.ledger import Slice, grouped, seconds
 from ..model import Finding
 from .engine import FEWEST_HITS, all_rules, claims
-from .rule import Claim, Explanation, Gap, Rule
+from .rule import Claim, Explanation, Gap, Rule, Turn
 
 # Of the gap.
 _LEAST_SHARE = 0.1
+_NEED_NO_STACKS = ("unequal-work", "cudnn-benchmark", "changed-setting")
 
 
 def explain(gap: Gap) -> tuple[list[Finding], set[str]]:
@@ -23,29 +24,49 @@ def explain(gap: Gap) -> tuple[list[Finding], set[str]]:
     findings: list[Finding] = []
     blamed: set[str] = set()
     taken: set[Slice] = set()
-    slow, fast = _claims_by_rule(gap.slow), _claims_by_rule(gap.fast)
-    for rule in all_rules():
-        offers = list(rule.explain(replace(gap, growth=budget))) if rule.explain else []
-        for offer in offers or _grown_claims(rule, gap, slow[rule], fast[rule]):
-            if seconds(taken.intersection(offer.claim.slices)) > seconds(offer.claim.slices) / 2:
-                continue  # The same time under a vaguer name.
-            drawn = {phase: min(time, budget.get(phase, 0.0)) for phase, time in offer.growth.items() if time > 0}
-            drawn = {phase: time for phase, time in drawn.items() if time > 0}
-            cost = min(sum(drawn.values()), gap.seconds - sum(one.step_cost_s or 0.0 for one in findings))
-            if offer.growth and cost < _LEAST_SHARE * gap.seconds:
-                continue
-            budget.update({phase: budget[phase] - time for phase, time in drawn.items()})
-            blamed.update(offer.settings)
-            taken.update(offer.claim.slices)
-            findings.append(_finding(rule, offer, gap, cost if offer.growth else None))
+    for rule, offer in _offers(replace(gap, growth=budget)):
+        if seconds(taken.intersection(offer.claim.slices)) > seconds(offer.claim.slices) / 2:
+            continue  # The same time under a vaguer name.
+        drawn = {phase: min(time, budget.get(phase, 0.0)) for phase, time in offer.growth.items() if time > 0}
+        drawn = {phase: time for phase, time in drawn.items() if time > 0}
+        cost = min(sum(drawn.values()), gap.seconds - sum(one.step_cost_s or 0.0 for one in findings))
+        if offer.growth and cost < _LEAST_SHARE * gap.seconds:
+            continue
+        budget.update({phase: budget[phase] - time for phase, time in drawn.items()})
+        blamed.update(offer.settings)
+        taken.update(offer.claim.slices)
+        findings.append(_finding(rule, offer, gap, cost if offer.growth else None))
     findings.sort(key=lambda finding: (finding.cause != "unequal-work", -(finding.share or 0.0)))
     return findings, blamed
+
+
+def _offers(gap: Gap) -> Iterator[tuple[Rule, Explanation]]:
+    """Lazily, so that each rule sees the growth that the earlier ones left."""
+    slow, fast = _claims_by_rule(gap.slow), _claims_by_rule(gap.fast)
+    imported = gap.slow.run.imported or gap.fast.run.imported
+    if gap.slow.run.imported and gap.real:
+        yield from _grown_findings(gap)
+    for rule in all_rules():
+        offers = list(rule.explain(gap)) if rule.explain and (not imported or rule.cause in _NEED_NO_STACKS) else []
+        yield from ((rule, offer) for offer in offers or _grown_claims(rule, gap, slow[rule], fast[rule]))
+
+
+def _grown_findings(gap: Gap) -> Iterator[tuple[Rule, Explanation]]:
+    """Another profiler's report has no slices to claim, so its findings are what can have grown."""
+    before = {finding.cause: finding.step_cost_s or 0.0 for finding in gap.fast.run.findings}
+    for found in gap.slow.run.findings:
+        # Validation is apart from the step.
+        if found.step_cost_s and found.phase and found.cause != "frequent-validation":
+            claim = Claim(found.title, found.evidence, found.fix, found.location)
+            growth = {found.phase: found.step_cost_s - before.get(found.cause, 0.0)}
+            offer = Explanation(claim, growth, suspected=found.grade == "suspected")
+            yield Rule(found.cause, Turn.PATTERN, stalls_device=True), offer
 
 
 def _claims_by_rule(side: Side) -> dict[Rule, list[Claim]]:
     """Every claim, however small: what is no finding in one run can still be most of a small gap."""
     found: dict[Rule, list[Claim]] = defaultdict(list)
-    for rule, claim, _ in claims(side.run, side.slices, side.code, keep_small=True):
+    for rule, claim, _ in () if side.run.imported else claims(side.run, side.slices, side.code, keep_small=True):
         found[rule].append(claim)
     return found
 
@@ -73,4 +94,4 @@ def _finding(rule: Rule, offer: Explanation, gap: Gap, cost: float | None) -> Fi
     finding = offer.claim.as_finding(rule.cause, "measured" if certain else "suspected")
     if cost is None:
         return finding
-    return replace(finding, step_cost_s=cost, cost_s=cost * (gap.slow.run.steps or 0), share=cost / gap.seconds)
+    return replace(finding, step_cost_s=cost, cost_s=cost * (gap.slow.run.steps or 1), share=cost / gap.seconds)

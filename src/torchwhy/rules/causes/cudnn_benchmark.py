@@ -14,6 +14,9 @@ def explain(gap: Gap) -> Iterator[Explanation]:
         title, why = "cuDNN autotuning is on", "It tunes again for each new input shape."
     else:
         title, why = "cuDNN autotuning is off", "With fixed shapes it would pick faster algorithms."
+    if "cudnn.benchmark" in (*gap.slow.run.assumed, *gap.fast.run.assumed):
+        title = title.replace(" is ", " is probably ")
+        why = f"Lightning 1.6.0 to 1.6.3 turn it on unasked, and other versions do not. {why}"
     value = gap.fast.run.settings.get("cudnn.benchmark")
     lightning = gap.slow.run.work.get("framework") == "lightning"
     fix = f"Pass benchmark={value} to the Trainer." if lightning else f"Set torch.backends.cudnn.benchmark = {value}."

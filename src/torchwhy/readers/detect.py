@@ -1,0 +1,50 @@
+"""Tell another profiler's format from the content, and hand it to its reader."""
+
+import os
+import re
+from typing import BinaryIO
+
+from ..errors import TorchwhyError
+from ..model import Run
+from . import limits, prof_file, stream
+from .limits import Refused
+from .pasted import clean_lines
+from .text_reports import read_text
+from .trace import read_trace
+
+_TRACE = re.compile(r'\s*(\{.*?"(traceEvents|schemaVersion)"\s*:|\[\s*\{.*?"ph"\s*:)', re.DOTALL)
+_NOTHING = (
+    "holds no report that torchwhy understands: it reads its own recordings (folders), Lightning's SimpleProfiler "
+    "and AdvancedProfiler, cProfile text, IDE tables and .prof files, torch's operator tables, and Kineto traces"
+)
+
+
+def read_reports(file: BinaryIO, label: str) -> list[Run]:
+    try:
+        return _read(file)
+    except Refused as reason:
+        raise TorchwhyError(f"{label} {reason}.") from None
+
+
+def _read(file: BinaryIO) -> list[Run]:
+    head, pieces = stream.open_pieces(file)
+    encoding = stream.encoding_of(head)
+    is_prof = prof_file.START.match(head)
+    is_trace = not is_prof and _TRACE.match(head.decode(encoding, "replace"))
+    most, kind = (limits.TRACE_BYTES, "a trace") if is_trace else (limits.TEXT_BYTES, "anything but a trace")
+    stream.check_size(_size_on_disk(file), most, kind)
+    pieces = stream.at_most(pieces, most, kind)
+    if is_prof:
+        return [prof_file.read_prof(b"".join(pieces))]
+    text = stream.decoded(pieces, encoding)
+    runs = [read_trace(text)] if is_trace else read_text(clean_lines("".join(text)))
+    if not runs:
+        raise Refused(_NOTHING)
+    return runs
+
+
+def _size_on_disk(file: BinaryIO) -> int:
+    try:
+        return os.fstat(file.fileno()).st_size
+    except OSError:
+        return 0

@@ -1,0 +1,126 @@
+"""cProfile's figures: as pstats prints them, as an IDE copies them, and in the sections of an AdvancedProfiler."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..model import Row, Run, Span, Timing, Window
+from ..model.run import by_phase
+from .action_roles import hook_of, role_of
+from .action_tree import nest
+from .table import COUNT, Table
+
+_SECONDS = r"[0-9]{1,8}\.[0-9]{1,9}"
+SUMMARY = re.compile(
+    rf"(?<!\d){COUNT} function calls (?:\({COUNT} primitive calls\) )?in ({_SECONDS}) (?:CPU )?seconds"
+)
+HEADER = re.compile(r"ncalls[ |]+tottime[ |]+percall[ |]+cumtime")
+IDE_HEADER = re.compile(r'"?Name"?[ |,;]+"?Call count"?[ |,;]+"?Time \(ms\)"?[ |,;]+"?Own time \(ms\)', re.IGNORECASE)
+
+_ROW = re.compile(
+    rf"(?<![^ |])({COUNT})(?:/{COUNT})?[ |]+({_SECONDS})[ |]+{_SECONDS}[ |]+({_SECONDS})[ |]+{_SECONDS}[ |]+([^ |].*)"
+)
+_CUT_ROW = re.compile(rf"{COUNT}(?:/{COUNT})? {_SECONDS} ")
+_WHOLE = r"([0-9]{1,3}(?:,[0-9]{3}){1,3}|[0-9]{1,12})"
+_SHARE = r"(?: [0-9]{1,3}[.,][0-9]{1,2} ?%)?"
+_IDE_ROWS = (
+    re.compile(rf"(.+?)(?: | ?\| ?){_WHOLE}(?: | ?\| ?){_WHOLE}{_SHARE}(?: | ?\| ?){_WHOLE}{_SHARE}"),
+    re.compile(r'"?(.+?)"?[,;] ?"?([0-9]{1,12})"?[,;] ?"?([0-9]{1,12})"?[,;] ?"?([0-9]{1,12})"?[,;]*'),
+)
+_PROFILERS_OWN = "_lsprof.Profiler"
+_FETCH = re.compile(r"dataloader\.py:\d+\(__next__\)$")
+_BACKWARD = re.compile(r"run_backward|(?<![a-z])_?tensor\.py:\d+\(backward\)$")
+
+
+class FunctionTable(Table):
+    KIND = "cProfile"
+
+    def add(self, line: str) -> bool:
+        if found := _ROW.search(line):
+            calls, own, total, name = found.groups()
+            self.rows.append(Row("function", name.rstrip(" |"), int(calls), float(total), float(own)))
+            return True
+        self.unread += bool(_CUT_ROW.match(line))
+        return "Ordered by:" in line or "List reduced from" in line
+
+
+class IdeTable(FunctionTable):
+    def add(self, line: str) -> bool:
+        found = next(filter(None, (form.fullmatch(line.strip(" |")) for form in _IDE_ROWS)), None)
+        if found is None:
+            self.unread += bool(re.fullmatch(r"\S+( [0-9][0-9.,]*){1,3}", line))
+            return False
+        calls, total, own = (int(figure.replace(",", "")) for figure in found.groups()[1:])
+        if own > total + 1:
+            self.unread += 1
+            return False
+        self.rows.append(Row("function", found[1].strip(" |"), calls, total / 1000, own / 1000))
+        return True
+
+
+def profile_run(rows: Sequence[Row], total_s: float | None) -> Run:
+    """One profile, with no actions. It has no callers either, so only a function that is a whole phase gives one."""
+    warnings = ["cProfile slows each Python call, so code that makes many calls looks slower here than it is."]
+    if total_s is None:
+        warnings.append("The table has no total, so what share of the run a function took is unknown.")
+    lost_s = sum(row.self_s or 0.0 for row in rows if _PROFILERS_OWN in row.name)
+    if total_s and lost_s > total_s / 20:
+        warnings.append("Part of this time was spent under another profiler, so its functions are not listed.")
+    seconds = {
+        phase: max(times)
+        for phase, pattern in (("data", _FETCH), ("backward", _BACKWARD))
+        if (times := [row.total_s for row in rows if pattern.search(row.name)])
+    }
+    if total_s is None or "backward" not in seconds or sum(seconds.values()) > total_s:
+        seconds = {}
+    else:
+        seconds["other"] = total_s - sum(seconds.values())
+        warnings.append("Only data, which includes validation's, and backward can be told apart. Forward is in other.")
+    return Run(
+        name="",
+        wall_s=total_s,
+        steps=None,
+        phases=by_phase(seconds.items()),
+        rows=tuple(row for row in rows if _PROFILERS_OWN not in row.name),
+        warnings=tuple(warnings),
+        windows=(Window(0, 0, {Span(phase, phase, "step"): Timing(0, time) for phase, time in seconds.items()}),),
+        format="cprofile",
+    )
+
+
+def advanced_run(sections: Sequence[Table]) -> Run:
+    actions = [_action(section) for section in sections]
+    inclusive = _is_inclusive(actions)
+    run = nest("advanced", actions, None, sections[0].heading.stage, inclusive)
+    phases = {row.name: row.phase for row in run.rows}
+    functions = [
+        replace(row, action=action.name, phase=phases[action.name])
+        for action, section in zip(actions, sections, strict=True)
+        for row in section.rows
+        if _PROFILERS_OWN not in row.name
+    ]
+    if inclusive:
+        meaning = "cProfile slows Python calls, and lists functions only for actions that hold no other action."
+    else:
+        meaning = (
+            "From Lightning 2.5.3 an action stops counting when another starts inside it. Backward, the optimizer and "
+            "the time of a whole step are therefore unknown. SimpleProfiler or `torchwhy run` shows them."
+        )
+    return replace(run, rows=(*run.rows, *functions), warnings=(meaning, *run.warnings))
+
+
+def _action(section: Table) -> Row:
+    name = section.heading.action or ""
+    # Each call ends by switching a profiler: off, or on for an action inside.
+    counts = [row.calls for row in section.rows if _PROFILERS_OWN in row.name]
+    counts += [row.calls for row in section.rows if row.name.endswith(f"({hook_of(name)})")]
+    total_s = max(row.total_s for row in section.rows) if section.total_s is None else section.total_s
+    return Row("action", name, counts[0] if counts else None, total_s, None)
+
+
+def _is_inclusive(actions: Sequence[Row]) -> bool:
+    seconds = {role.name: row.total_s for row in actions if row.name and (role := role_of(row.name))}
+    named_by_class = any(row.name.startswith("[") for row in actions)
+    outer = next((seconds[role] for role in ("epoch", "batch") if role in seconds), None)
+    inner = max(seconds.get("forward", 0.0), seconds.get("fetch", 0.0))
+    return not named_by_class or outer is None or outer >= 0.99 * inner

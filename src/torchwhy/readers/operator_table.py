@@ -1,0 +1,152 @@
+"""torch's `key_averages().table()`, with whichever columns it has."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..model import Row, Run, Span, Timing, Window
+from ..model.units import percent
+from .table import COUNT, Table
+
+_DEVICE = r"(?!CPU)[A-Z]{3,12}"
+_TIME = r"-?[0-9]{1,12}(?:\.[0-9]{1,9})?(?:us|ms|s)"
+_SHARE = r"-?[0-9]{1,9}(?:\.[0-9]{1,9})?%|0|(?i:nan)%?"
+# Each column's title, the figure that it gives, and its cells. A title comes before any that it starts with.
+_COLUMNS = [
+    (r"(Self )?[A-Z]{3,12} (total )?%", "", _SHARE),
+    (r"(Self )?[A-Z]{3,12} Mem", "", r"-?[0-9.]{1,20} [KMGT]?[bB]"),
+    (r"Self CPU( total)?", "own", _TIME),
+    (r"CPU total", "total", _TIME),
+    (r"CPU time avg", "mean", _TIME),
+    (rf"Self {_DEVICE}( total)?", "device", _TIME),
+    (rf"{_DEVICE} total", "device_total", _TIME),
+    (rf"{_DEVICE} time avg", "", _TIME),
+    (r"(#|Number) of Calls", "calls", COUNT),
+]
+HEADER = re.compile(r"Name[ |]+(?:Overload Name[ |]+)?(?=(?:Self [A-Z]{3,12}|[A-Z]{3,12} (?:total|time avg|Mem))\b)")
+_FOOTER = re.compile(rf"(?:Self )?([A-Z]{{3,12}}) time total: ({_TIME})")
+_UNITS = {"us": 1e-6, "ms": 1e-3, "s": 1.0}
+_STEP = "ProfilerStep"
+_ANNOTATION = re.compile(r"ProfilerStep|\[pl\]|Optimizer\.|enumerate\(|\w+DataParallel\.|nccl:|## ")
+_FETCH = re.compile(r"enumerate\(DataLoader\)")
+_LIGHTNING_FETCH = re.compile(r"\[pl\]\[profile\]\[_?TrainingEpochLoop\]\.train_data|get_train_batch")
+
+
+def _seconds(cell: str) -> float:
+    figure = cell.rstrip("ums")
+    return float(figure) * _UNITS[cell[len(figure) :]]
+
+
+class OperatorTable(Table):
+    KIND = "operator"
+
+    def __init__(self, titles: str) -> None:
+        super().__init__()
+        titles = " ".join(titles.replace("|", " ").split())
+        found = re.search(rf"Self ({_DEVICE})|({_DEVICE}) total", titles)
+        self.device = (found[1] or found[2]).lower() if found else None
+        self.patience = 60 if "Source Location" in titles else self.patience
+        self.figures: list[str] = []
+        cells = []
+        for figure, cell in _columns(titles):
+            named = figure and figure not in self.figures
+            cells.append(rf" (?P<{figure}>{cell})(?!\S)" if named else rf" (?:{cell})(?!\S)")
+            self.figures += [figure] if named else []
+        # A row may be cut anywhere after its first time.
+        needed = next((index + 1 for index, cell in enumerate(cells) if _TIME in cell), len(cells))
+        optional = "".join(f"(?:{cell}" for cell in cells[needed:]) + ")?" * len(cells[needed:])
+        self._row = re.compile(rf"(?P<name>.+?){''.join(cells[:needed])}{optional}")
+        self._ended = False
+
+    def add(self, line: str) -> bool:
+        if footer := _FOOTER.search(line):
+            if footer[1] == "CPU" and not self._ended:
+                self.total_s, self._ended = _seconds(footer[2]), True
+            return True
+        found = None if self._ended else self._row.match(" ".join(line.replace("|", " ").split()))
+        cells = {name: cell for name, cell in found.groupdict().items() if cell} if found else {}
+        name, calls = cells.pop("name", ""), cells.pop("calls", None)
+        times = {figure: _seconds(cell) for figure, cell in cells.items()}
+        if not times.keys() - {"mean"}:
+            return False
+        if "total" in self.figures and "total" not in times:
+            self.unread += 1
+            return False
+        count = None if calls is None else int(calls)
+        if count and times.get("mean", 0) > 1e-6 and times.get("total", 0) > 2 * count * times["mean"]:
+            count = None  # Its last digits were cut off.
+        self.rows.append(_row(name, count, times))
+        return True
+
+
+def _columns(titles: str) -> Iterator[tuple[str, str]]:
+    """Up to the first whose cells have no fixed form, such as shapes. Those all come after the times."""
+    for _ in range(3 * len(_COLUMNS)):
+        for title, figure, cell in _COLUMNS:
+            if found := re.match(rf"(?:{title})(?: |$)", titles):
+                titles = titles[found.end() :]
+                yield figure, cell
+                break
+
+
+def _row(name: str, calls: int | None, times: dict[str, float]) -> Row:
+    own, total = times.get("own"), times.get("total")
+    device_s = times.get("device", times.get("device_total"))
+    if not own and not total and device_s:
+        return Row("kernel", name, calls, device_s, None, device_s=device_s)
+    kind = "module" if name.startswith("[pl][module]") else "operator"
+    return Row(kind, name, calls, (own or 0.0) if total is None else total, own, device_s=times.get("device"))
+
+
+def operator_run(tables: Sequence[OperatorTable]) -> Run:
+    """One table, or those that Lightning 1.2 prints for each action."""
+    rows = [replace(row, action=table.heading.action) for table in tables for row in table.rows]
+    on_host = {row.name for row in rows if row.kind != "kernel"}
+    # An annotation is listed a second time with its span on the device, which is not time that any kernel took.
+    rows = [
+        replace(row, kind="annotation", device_s=None)
+        if row.kind == "kernel" and (row.name in on_host or _ANNOTATION.match(row.name))
+        else row
+        for row in rows
+    ]
+    operators = [row for row in rows if row.kind == "operator"]
+    steps = [row for row in operators if row.name.startswith(_STEP)]
+    count, step_s = sum(row.calls or 0 for row in steps), sum(row.total_s for row in steps)
+    fetches = [row for row in operators if _LIGHTNING_FETCH.match(row.name)]
+    fetches = fetches or [row for row in operators if _FETCH.match(row.name)]
+    phases = {"data": max(0.0, sum(row.total_s for row in fetches))} if fetches else {}
+    whole_steps = count > 0 and step_s > phases.get("data", 0.0) and "total" in tables[0].figures
+    if whole_steps:
+        phases["other"] = step_s - phases.get("data", 0.0)
+    spans = {Span(phase, phase, "step"): Timing(count, seconds) for phase, seconds in phases.items()}
+    totals = [table.total_s for table in tables if table.total_s and table.total_s > 0]
+    profiled_s = sum(totals) if len(totals) == len(tables) else None
+    used_device = any(row.device_s or row.kind == "annotation" for row in rows)
+    return Run(
+        name="",
+        wall_s=None,
+        steps=count or None,
+        phases=phases,
+        rows=tuple(rows),
+        work={"device": tables[0].device} if used_device and tables[0].device else {},
+        warnings=tuple(_blind_spots(tables[0], rows, profiled_s)),
+        windows=(Window(count if whole_steps else 0, 0, spans),),
+        format="operators",
+        profiled_s=profiled_s,
+    )
+
+
+def _blind_spots(table: OperatorTable, rows: Sequence[Row], profiled_s: float | None) -> Iterator[str]:
+    yield "An operator table sums over threads and does not say how its rows nest, so it shows no phase but data."
+    listed_s = sum(row.self_s or 0.0 for row in rows)
+    if profiled_s and "own" in table.figures and 0 <= listed_s < 0.95 * profiled_s:
+        yield f"{percent(1 - listed_s / profiled_s)} of the CPU time is in rows that the table leaves out."
+    if "total" not in table.figures and "own" in table.figures:
+        yield "The table has no CPU total column, so each row's total is its self time, and may be too small."
+    if any(row.name.startswith("[pl]") for row in rows):
+        yield (
+            "Lightning profiles a few early steps, validation's too, and ends each in the middle of optimizer_step. "
+            "The self times of its actions and of the optimizer are therefore unreliable, and can be negative."
+        )
+    elif any((row.self_s or 0.0) < 0 for row in rows):
+        yield "A self time is negative, which means that the profiler nested some events wrongly."

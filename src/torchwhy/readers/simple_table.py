@@ -1,0 +1,147 @@
+"""Lightning's SimpleProfiler, in its four layouts."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..model import Row, Run
+from . import limits
+from .action_roles import hook_of, role_of
+from .action_tree import nest
+from .table import NUMBER, Table
+
+HEADER = re.compile(r"Action[ |]+Mean duration ?\(s\)[ |]*(Num calls)?")
+_CELL = re.compile(rf"(?:{NUMBER})(?: ?%)?|[-_]")
+# Figures have five significant digits, and people round them further.
+_AGREE = 0.02
+_ROUNDING = 1e-4
+_ONCE_A_STAGE = ("setup", "teardown", "on_fit_start", "on_train_start", "configure_optimizers")
+
+
+class SimpleTable(Table):
+    KIND = "SimpleProfiler"
+
+    def __init__(self, extended: bool) -> None:
+        super().__init__()
+        self._extended = extended
+        self._names: set[str] = set()
+        self._implied_total_s: float | None = None
+        self.all_calls: int | None = None
+        self._fenced = False
+
+    @classmethod
+    def from_row(cls, line: str) -> "SimpleTable | None":
+        """A table whose header was left out, if this can only be one of its rows."""
+        table = cls(extended=True)
+        found = line.count("|") >= 4 and table.add(line) and table.rows and role_of(table.rows[0].name)
+        return table if found else None
+
+    def add(self, line: str) -> bool:
+        separator = "|" if "|" in line else " "
+        cells = line.strip(" |").replace(" %", "%").split(separator)
+        wanted = 4 if self._extended else 2
+        figures: list[str] = []
+        # From the right, as a callback's name can hold any character.
+        while len(cells) > 1 and len(figures) < wanted and _CELL.fullmatch(cells[-1].strip()):
+            figures.insert(0, cells.pop().strip().rstrip("%"))
+        name = separator.join(cells).strip()
+        if not figures or not name.strip("-: |"):
+            return False
+        closed = line.endswith("|")
+        if len(figures) < wanted and separator == " ":
+            return False
+        if not closed and (len(figures) < wanted or self._fenced):
+            figures.pop()  # The line was cut, perhaps in the middle of this figure.
+        self._fenced |= closed
+        numbers = [float(figure) if figure[0].isdigit() else None for figure in figures] + [None] * wanted
+        taken = self._extended_row(name, *numbers[:4]) if self._extended else self._short_row(name, *numbers[:2])
+        self.unread += not taken and role_of(name) is not None
+        return taken
+
+    def _extended_row(
+        self, name: str, mean: float | None, calls: float | None, total: float | None, share: float | None
+    ) -> bool:
+        if name == "Total" and mean is None:
+            if total is not None and total < limits.SECONDS and not self.rows:
+                self.total_s, self.all_calls = total, None if calls is None else int(calls)
+            return True
+        if mean is None or calls is None or not calls.is_integer():
+            return False
+        total = mean * calls if total is None else total
+        if not math.isclose(mean, total / max(calls, 1), rel_tol=_AGREE, abs_tol=1e-3 if mean < 0.1 else 0):
+            return False
+        if share and not self.rows and total / share * 100 < limits.SECONDS:
+            self._implied_total_s = total / share * 100
+        return self._keep(name, int(calls), total)
+
+    def _short_row(self, name: str, mean: float | None, total: float | None) -> bool:
+        if mean is None or total is None or total < (1 - _AGREE) * mean:
+            return False
+        return self._keep(name, round(total / mean) if mean and total / mean < 1e15 else None, total)
+
+    def _keep(self, name: str, calls: int | None, total: float) -> bool:
+        if name not in self._names and total < limits.SECONDS:  # A second time is someone quoting it.
+            self._names.add(name)
+            self.rows.append(Row("action", name, calls, total, None))
+        return name in self._names
+
+    @property
+    def wall_s(self) -> float | None:
+        return self._implied_total_s if self.total_s is None else self.total_s
+
+
+def simple_run(table: SimpleTable, earlier: SimpleTable | None) -> Run:
+    """The profiler never resets, so a report also holds every stage before it. Those are taken out."""
+    rows, wall_s, stage, notes = table.rows, table.wall_s, table.heading.stage, list(_cut_off(table))
+    continues = earlier is not None and _continues(earlier, table)
+    if earlier and continues:
+        rows = list(_since(earlier, table))
+        wall_s = max(0.0, wall_s - earlier.wall_s) if wall_s and earlier.wall_s else None
+        notes.append("This table repeats the report before it, whose times have been taken out.")
+    if stage not in ("", "FIT") and any(_is_training(row) for row in rows):
+        rows = [row for row in rows if _is_only_of(stage, row)]
+        wall_s = wall_s if continues else None
+        notes.append(
+            f"This {stage} table also holds an earlier fit, whose report is missing or cut short. "
+            "Only the rows that cannot be the fit's are kept."
+        )
+    run = nest("simple", rows, wall_s, stage)
+    return replace(run, warnings=(*notes, *run.warnings))
+
+
+def _cut_off(table: SimpleTable) -> Iterator[str]:
+    listed = sum(row.calls or 0 for row in table.rows)
+    roles = [role for row in table.rows if (role := role_of(row.name))]
+    # Every whole table ends with hooks that run once.
+    if (table.all_calls or 0) > listed or (roles and not any(role.scope == "startup" for role in roles)):
+        yield "The table is cut short. The time of its missing rows stays in the rows that hold them."
+
+
+def _continues(earlier: SimpleTable, later: SimpleTable) -> bool:
+    before = {row.name: row for row in earlier.rows}
+    pairs = [(before[row.name], row) for row in later.rows if row.name in before]
+    if any(new.total_s < (1 - _ROUNDING) * old.total_s for old, new in pairs):
+        return False
+    repeated = earlier.heading.stage != later.heading.stage and any(old == new for old, new in pairs)
+    set_up_again = any(hook_of(old.name) in _ONCE_A_STAGE and (new.calls or 0) > (old.calls or 0) for old, new in pairs)
+    return repeated or set_up_again
+
+
+def _since(earlier: SimpleTable, later: SimpleTable) -> Iterator[Row]:
+    before = {row.name: row for row in earlier.rows}
+    for row in later.rows:
+        if (old := before.get(row.name)) is None:
+            yield row
+        elif row != old:
+            calls = row.calls - old.calls if row.calls and old.calls and row.calls > old.calls else None
+            yield replace(row, calls=calls, total_s=max(0.0, row.total_s - old.total_s))
+
+
+def _is_training(row: Row) -> bool:
+    role = role_of(row.name)
+    return role is not None and role.name in ("epoch", "batch", "forward", "backward", "optimizer")
+
+
+def _is_only_of(stage: str, row: Row) -> bool:
+    return stage != "VALIDATE" and re.search(rf"(^|_){stage.lower()}", hook_of(row.name)) is not None

@@ -1,0 +1,41 @@
+"""What the text around a table says about the run."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+_GPU = re.compile(r"GPU available: (True|False)(?: \((\w+)\))?, used: (True|False)")
+_OTHER_DEVICE = re.compile(r"([TIH]PU) available: True, using: [1-9]")
+_PARAMETERS = re.compile(r"(?<![\d.])(\d{1,4}(?:\.\d)? ?[KMBT]?) Trainable params")
+_PROCESSES = re.compile(r"processes registered\. Starting (?:ddp )?with (\d{1,6}) processes")
+_VERSION = re.compile(
+    r"lightning(?: version)?(?: \(e\.g\.[^)]{0,20}\))?[ :=v-]{1,5}(\d\.\d{1,2}\.\d{1,2})(?!\d)", re.IGNORECASE
+)
+_WARNINGS = {
+    "Anomaly Detection has been enabled": "anomaly_detection",
+    "but did not find any unused parameters": "ddp.searches_in_vain",
+}
+
+
+@dataclass
+class Surroundings:
+    """It hears each line in turn, so its `work` and `settings` are those of the Trainer that was made last."""
+
+    work: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    versions: set[str] = field(default_factory=set)
+    """Of Lightning, from anywhere in the text: an issue gives its environment after its tables."""
+
+    def hear(self, line: str) -> None:
+        if gpu := _GPU.search(line):
+            available, kind, used = gpu.groups()
+            self.work = {"device": (kind or "cuda") if used == "True" else "cpu"}
+            self.settings = {"unused_gpu": True} if (available, used) == ("True", "False") else {}
+        elif other := _OTHER_DEVICE.search(line):
+            self.work, self.settings = {"device": other[1].lower()}, {}
+        elif "Trainable params" in line and (parameters := _PARAMETERS.search(line)):
+            self.work["rounded_parameters"] = parameters[1].strip()
+        elif processes := _PROCESSES.search(line):
+            self.work["world_size"] = int(processes[1])
+        self.versions.update(_VERSION.findall(line))
+        self.settings.update({name: True for words, name in _WARNINGS.items() if words in line})

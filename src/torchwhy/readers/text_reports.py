@@ -1,0 +1,125 @@
+"""Find every printed report in some text, among whatever else it holds."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from ..model import Run
+from ..model.units import counted
+from . import function_table, operator_table, simple_table
+from .function_table import FunctionTable, IdeTable, advanced_run, profile_run
+from .lightning_release import with_defaults
+from .limits import Refused
+from .operator_table import OperatorTable, operator_run
+from .pasted import without_prefix
+from .simple_table import SimpleTable, simple_run
+from .surroundings import Surroundings
+from .table import Heading, Table
+
+_TITLE = re.compile(r"(?:(FIT|VALIDATE|TEST|PREDICT) )?Profiler Report(?:: rank \d+)?[ :\"']*$")
+_SECTION = re.compile(r"Profile stats for: (.+?)(?: rank: (\d{1,6}))?$")
+_RULE = re.compile(r"[-=:|+ .…─]*")
+# More than any issue names, and few enough to check against every report.
+_MOST_VERSIONS = 50
+
+
+def read_text(lines: Iterable[str]) -> list[Run]:
+    surroundings = Surroundings()
+    tables = list(_tables(lines, surroundings))
+    filled = [table for table in tables if table.rows or (table.heading.action and table.total_s is not None)]
+    if tables and not filled:
+        raise Refused(f"has the header of a table ({tables[0].KIND}), but no row under it in the form that was printed")
+    versions = surroundings.versions if len(surroundings.versions) <= _MOST_VERSIONS else set()
+    return [with_defaults(run, versions) for run in _runs(filled)]
+
+
+def _tables(lines: Iterable[str], surroundings: Surroundings) -> Iterator[Table]:
+    """Each table as it starts. Its rows are added afterwards."""
+    heading, table, strays, bare = Heading(), None, 0, without_prefix("")
+    quotable: set[str] = set()
+    for line in lines:
+        started, prefix = _started_by(line)
+        if isinstance(table, FunctionTable) and not table.rows and function_table.HEADER.search(line):
+            continue
+        if started:
+            bare = without_prefix(prefix)
+        elif title := _TITLE.search(line):
+            heading, table = Heading(title[1] or "", titled=True), None
+        elif section := _SECTION.search(line):
+            action = None if section[1] == "records" else section[1]
+            heading, table = replace(heading, action=action, rank=section[2]), None
+        elif table and _RULE.fullmatch(bare(line)):
+            continue
+        elif table and table.add(bare(line)):
+            strays = 0
+            quotable.update([line] if isinstance(table, SimpleTable) else [])
+        else:
+            surroundings.hear(line)
+            strays += 1
+            table = table if table and strays <= table.patience else None
+            if not isinstance(table, SimpleTable) and line not in quotable:
+                started = SimpleTable.from_row(line)
+        if started:
+            started.heading = replace(heading, work=dict(surroundings.work), settings=dict(surroundings.settings))
+            heading = Heading(heading.stage if heading.action else "")
+            table, strays = started, 0
+            yield started
+
+
+def _started_by(line: str) -> tuple[Table | None, str]:
+    """The table whose first line this is, and what comes before it on the line."""
+    table: Table
+    if found := simple_table.HEADER.search(line):
+        table = SimpleTable(extended=bool(found[1]))
+    elif found := function_table.IDE_HEADER.search(line):
+        table = IdeTable()
+    elif found := operator_table.HEADER.search(line):
+        table = OperatorTable(line[found.end() :])
+    elif " function calls " in line and (found := function_table.SUMMARY.search(line)):
+        table = FunctionTable()
+        table.total_s = float(found[1])
+    elif found := function_table.HEADER.search(line):
+        table = FunctionTable()
+    else:
+        return None, ""
+    return table, line[: found.start()]
+
+
+def _reports(tables: Iterable[Table]) -> Iterator[list[Table]]:
+    """The sections of one report come together."""
+    report: list[Table] = []
+    actions: set[str | None] = set()
+    for table in tables:
+        heading = table.heading
+        if report and (
+            heading.titled
+            or type(table) is not type(report[0])
+            or heading.rank != report[0].heading.rank
+            or heading.action is None
+            or heading.action in actions
+            or None in actions
+        ):
+            yield report
+            report, actions = [], set()
+        report.append(table)
+        actions.add(heading.action)
+    if report:
+        yield report
+
+
+def _runs(tables: Iterable[Table]) -> Iterator[Run]:
+    earlier = None
+    for report in _reports(tables):
+        first, heading = report[0], report[0].heading
+        if isinstance(first, SimpleTable):
+            run, earlier = simple_run(first, earlier), first
+        elif isinstance(first, OperatorTable):
+            run = operator_run([table for table in report if isinstance(table, OperatorTable)])
+        else:
+            run = advanced_run(report) if heading.action else profile_run(first.rows, first.total_s)
+        work = {**heading.work, **run.work}
+        work.update({"stage": heading.stage.lower()} if heading.stage else {})
+        work.update({"rank": int(heading.rank)} if heading.rank else {})
+        unread = sum(table.unread for table in report)
+        notes = [f"{counted(unread, 'row')} could not be read, being cut off or damaged."] if unread else []
+        yield replace(run, work=work, settings=heading.settings, warnings=(*notes, *run.warnings))

@@ -1,0 +1,94 @@
+"""The body of a report on another profiler's figures: what they show, with the rows that matter."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from click import style
+
+from ..model import DeviceTime, Row, Run
+from ..model.units import counted, duration, percent
+from . import layout
+
+_FORMATS = {
+    "simple": "SimpleProfiler",
+    "advanced": "AdvancedProfiler",
+    "cprofile": "cProfile",
+    "operators": "operator table",
+    "trace": "trace",
+}
+_SMALLEST_ROW = 0.01
+_ROWS_ON_A_SCREEN = 6
+_OWNER = re.compile(r"\[(?:Strategy|_?\w+Loop)\]\w*\.|\[(?:Callback|Lightning\w+)\]|\{.*\}(?=\.\w+$)")
+
+
+def origin(run: Run) -> list[str]:
+    release, rank = run.settings.get("lightning_release"), run.work.get("rank")
+    return [
+        f"{_FORMATS[run.format]} {run.work.get('stage', '')}".strip(),
+        f"Lightning {release}" if release else "",
+        "" if rank is None else f"rank {rank}",
+    ]
+
+
+def extent(run: Run) -> str:
+    """What the figures above it are of."""
+    if run.steady:
+        training = f"{counted(run.steady.steps, 'step')} took {duration(run.steady.seconds)}"
+        more = run.wall_s and run.wall_s > 1.01 * run.steady.seconds
+        return f"{'Phases are per step. ' if len(run.steady.phases) > 1 else ''}{training}{f', of {duration(run.wall_s or 0)} in all' if more else ''}."
+    if run.wall_s:
+        return f"{duration(run.wall_s)} in all."
+    if run.profiled_s:
+        return f"{duration(run.profiled_s)} of CPU time in all, summed over threads."
+    return "The report does not give the length of the run."
+
+
+def device_lines(device: DeviceTime, steps: int | None) -> Iterator[str]:
+    def line(name: str, seconds: float) -> str:
+        share = seconds / (device.busy_s + device.idle_s)
+        return f"{name:<42}{duration(seconds / (steps or 1)):>9} {percent(share):>4}"
+
+    yield style("The GPU, in each step" if steps else "The GPU", bold=True)
+    yield line("busy", device.busy_s)
+    if device.copy_s:
+        yield line("  copying", device.copy_s)
+    if device.communication_s:
+        yield line("  communicating", device.communication_s)
+        yield line("    with no computation to hide it", device.exposed_communication_s)
+    yield line("idle", device.idle_s)
+    if device.sync_s:
+        yield line(f"the host waits for it, in {device.sync_calls / (steps or 1):,.3g} calls", device.sync_s)
+
+
+def tables(run: Run, actions: bool, functions: bool) -> Iterator[str]:
+    """All the rows that were asked for, and the largest of the rest."""
+    rows = {kind: [row for row in run.rows if row.kind == kind] for kind in {row.kind for row in run.rows}}
+    tree, own = rows.get("action", []), rows.get("span", [])
+    if not actions:
+        least_s = _SMALLEST_ROW * max((row.total_s for row in (*tree, *own)), default=0.0)
+        tree = [replace(row, name=_OWNER.sub("", row.name)) for row in _largest_branches(tree, least_s)]
+        own = [row for row in own if row.total_s >= least_s]
+    yield from layout.table("Actions, each inside the one above it", tree)
+    yield from layout.table("Other actions" if tree else "Actions", own)
+    most = None if functions else _ROWS_ON_A_SCREEN
+    for title, kind in (("Functions", "function"), ("Operators", "operator"), ("On the GPU", "kernel")):
+        if functions or run.format != "trace" or kind == ("kernel" if run.device_time else "operator"):
+            yield from layout.table(title, _ranked(rows.get(kind, []), run)[:most])
+    if functions:
+        yield from layout.table("Modules", rows.get("module", []))
+
+
+def _largest_branches(tree: list[Row], least_s: float) -> list[Row]:
+    """With the rows that hold them, however small, or the indents would lie."""
+    kept: list[Row] = []
+    for row in reversed(tree):
+        if row.total_s >= least_s or (kept and row.depth < kept[-1].depth):
+            kept.append(row)
+    return kept[::-1]
+
+
+def _ranked(rows: list[Row], run: Run) -> list[Row]:
+    """By self time, but for an excerpt, in which the callers are all there is."""
+    by_self = run.format != "cprofile" or run.wall_s is not None
+    return sorted(rows, key=lambda row: -(row.self_s if by_self and row.self_s is not None else row.total_s))
