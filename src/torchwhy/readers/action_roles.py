@@ -1,6 +1,7 @@
 """What each of Lightning's actions is: its place in the loop, its phase, and how often it recurs."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 _OWNED = re.compile(r"\[(\w+)\](.*)\.(\w+)")
@@ -26,7 +27,8 @@ _LOOP = [
     (r"lr_scheduler_step", "in epoch", "optimizer"),
 ]
 _EVALUATION_LOOP = [
-    (r"run_(validate|test|predict)_evaluation", "stage"),
+    # On Python 3.11, old versions print the name of an enum in place of its value.
+    (r"run_(validate|test|predict|RunningStage\.\w+)_evaluation", "stage"),
     (r"evaluation_step_and_end", "outer evaluation"),
     (r"(validation|test|predict)_step(_end)?", "evaluation"),
     (r"get_(validate|sanity_check|test|predict)_batch", "evaluation fetch"),
@@ -64,6 +66,7 @@ def hook_of(action: str) -> str:
     return owned[3] if (owned := _OWNED.fullmatch(action)) else action
 
 
+@lru_cache(maxsize=4096)
 def role_of(action: str, evaluation: str = "validation") -> Role | None:
     """None for an action of the user's own. `evaluation` is the phase of a row that does not name its loop."""
     owned = _OWNED.fullmatch(action)

@@ -13,7 +13,8 @@ from .lightning_release import releases_of
 _STAGE_PHASES = {"TEST": "test", "PREDICT": "predict"}
 _SANITY_BATCHES = 2
 _ROUNDING = 0.005
-_WORTH_SAYING = 0.05
+_WORTH_SAYING = 0.1
+_LARGE_REMAINDER = 0.2
 _CLOSURE = ("closure", "outer closure", "optimizer", "batch", "epoch")
 # The roles that can hold each role, innermost first. It goes under the first of them that the table has.
 _HOLDERS: dict[str, tuple[str, ...]] = {
@@ -66,7 +67,7 @@ class _Tree:
         self._releases = releases_of(self._roles)
         self._holders = dict(_HOLDERS)
         # Roles that overlap others in a way that the table does not show. They are listed, and not added up.
-        self._uncounted = {"anywhere"}
+        self._uncounted = {"anywhere"} if inclusive else set()
         self._warnings: list[str] = []
         self._spans: dict[Span, Timing] = {}
         self._fit_to_release()
@@ -226,8 +227,8 @@ class _Tree:
             self._spans[Span("outside every row", "other", "startup")] = Timing(1, outside_s)
             if outside_s > _WORTH_SAYING * self._wall_s:
                 self._warnings.append(
-                    f"{duration(outside_s)} of the total ({percent(outside_s / self._wall_s)}) is in no row, and counts "
-                    "as other. The clock starts when the profiler is made, so that includes set-up and idle time."
+                    f"{duration(outside_s)} of the total ({percent(outside_s / self._wall_s)}) is in no row, and "
+                    "counts as other. The clock starts when the profiler is made, so that has set-up and idle time."
                 )
         return by_phase([*named.items(), ("other", max(0.0, rest_s))])
 
@@ -236,12 +237,17 @@ class _Tree:
             yield "Actions with names of your own may overlap any other, so they are in no phase."
         elif self._own:
             yield "None of these actions is Lightning's, so how they nest and their phases are unknown."
-        if self._has("epoch") and "data" not in phases and self._inclusive:
+        rest_s = sum(time.seconds for span, time in self._spans.items() if span.name == "run_training_epoch")
+        if phases and self._has("epoch") and "data" not in phases and self._inclusive:
             why = (
                 "Lightning 1.6 has no row for it" if self._releases.last == (1, 6) else "its row is missing, as in 1.6"
             )
-            rest_s = sum(time.seconds for span, time in self._spans.items() if span.name == "run_training_epoch")
             yield f"Data time is unknown: {why}. It is within the {duration(rest_s)} of the epoch that no row explains."
+        elif rest_s > _LARGE_REMAINDER * self._total("epoch"):
+            yield (
+                f"{duration(rest_s)} of the epoch is in no row. Starting the loaders' workers, a logger's writes and "
+                "waits for a GPU or another rank all land there."
+            )
         shared = (self._calls("to device") or 0) > (self._calls("batch") or 0) + _SANITY_BATCHES
         if shared and phases.get("transfer", 0.0) > _WORTH_SAYING * sum(phases.values()):
             yield "One row holds the transfers of training and of validation, so transfer includes both."

@@ -30,7 +30,8 @@ def _read(file: BinaryIO) -> list[Run]:
     head, pieces = stream.open_pieces(file)
     encoding = stream.encoding_of(head)
     is_prof = prof_file.START.match(head)
-    is_trace = not is_prof and _TRACE.match(head.decode(encoding, "replace"))
+    start = head.decode(encoding, "replace")
+    is_trace = not is_prof and _TRACE.match(start) and '"cell_type"' not in start
     most, kind = (limits.TRACE_BYTES, "a trace") if is_trace else (limits.TEXT_BYTES, "anything but a trace")
     stream.check_size(_size_on_disk(file), most, kind)
     pieces = stream.at_most(pieces, most, kind)

@@ -90,7 +90,7 @@ def profile_run(rows: Sequence[Row], total_s: float | None) -> Run:
 
 def advanced_run(sections: Sequence[Table]) -> Run:
     actions = [_action(section) for section in sections]
-    inclusive = _is_inclusive(actions)
+    inclusive = _is_inclusive(actions) and not any(map(_was_stopped_by_a_child, sections))
     run = nest("advanced", actions, None, sections[0].heading.stage, inclusive)
     phases = {row.name: row.phase for row in run.rows}
     functions = [
@@ -116,6 +116,14 @@ def _action(section: Table) -> Row:
     counts += [row.calls for row in section.rows if row.name.endswith(f"({hook_of(name)})")]
     total_s = max(row.total_s for row in section.rows) if section.total_s is None else section.total_s
     return Row("action", name, counts[0] if counts else None, total_s, None)
+
+
+def _was_stopped_by_a_child(section: Table) -> bool:
+    """It shows in a single section: a child's start() switches this profiler off, and not another one on."""
+    names = " ".join(row.name for row in section.rows)
+    return (
+        bool(re.search(r"advanced\.py:\d+\(start\)", names)) and "'disable' of" in names and "'enable' of" not in names
+    )
 
 
 def _is_inclusive(actions: Sequence[Row]) -> bool:

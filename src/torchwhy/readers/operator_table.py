@@ -28,6 +28,9 @@ _FOOTER = re.compile(rf"(?:Self )?([A-Z]{{3,12}}) time total: ({_TIME})")
 _UNITS = {"us": 1e-6, "ms": 1e-3, "s": 1.0}
 _STEP = "ProfilerStep"
 _ANNOTATION = re.compile(r"ProfilerStep|\[pl\]|Optimizer\.|enumerate\(|\w+DataParallel\.|nccl:|## ")
+# Names are cut at 52 characters.
+_EVALUATING = re.compile(r"Strategy\.(validat|test_|predict)|(validation|test|predict)_step")
+_TRAINING = re.compile(r"training|[bB]ackward|Optimizer\.")
 _FETCH = re.compile(r"enumerate\(DataLoader\)")
 _LIGHTNING_FETCH = re.compile(r"\[pl\]\[profile\]\[_?TrainingEpochLoop\]\.train_data|get_train_batch")
 
@@ -69,7 +72,9 @@ class OperatorTable(Table):
         times = {figure: _seconds(cell) for figure, cell in cells.items()}
         if not times.keys() - {"mean"}:
             return False
-        if "total" in self.figures and "total" not in times:
+        lost = set(self.figures) - times.keys()
+        # A kernel's row has no time but on the device.
+        if "total" in lost or ("device" in lost and not any(times.values())):
             self.unread += 1
             return False
         count = None if calls is None else int(calls)
@@ -113,7 +118,8 @@ def operator_run(tables: Sequence[OperatorTable]) -> Run:
     steps = [row for row in operators if row.name.startswith(_STEP)]
     count, step_s = sum(row.calls or 0 for row in steps), sum(row.total_s for row in steps)
     fetches = [row for row in operators if _LIGHTNING_FETCH.match(row.name)]
-    fetches = fetches or [row for row in operators if _FETCH.match(row.name)]
+    if not fetches and not _only_evaluates(operators):
+        fetches = [row for row in operators if _FETCH.match(row.name)]
     phases = {"data": max(0.0, sum(row.total_s for row in fetches))} if fetches else {}
     whole_steps = count > 0 and step_s > phases.get("data", 0.0) and "total" in tables[0].figures
     if whole_steps:
@@ -136,11 +142,18 @@ def operator_run(tables: Sequence[OperatorTable]) -> Run:
     )
 
 
+def _only_evaluates(rows: Sequence[Row]) -> bool:
+    names = " ".join(row.name for row in rows)
+    return bool(_EVALUATING.search(names)) and not _TRAINING.search(names)
+
+
 def _blind_spots(table: OperatorTable, rows: Sequence[Row], profiled_s: float | None) -> Iterator[str]:
     yield "An operator table sums over threads and does not say how its rows nest, so it shows no phase but data."
-    listed_s = sum(row.self_s or 0.0 for row in rows)
-    if profiled_s and "own" in table.figures and 0 <= listed_s < 0.95 * profiled_s:
+    listed_s, negative = sum(row.self_s or 0.0 for row in rows), any((row.self_s or 0.0) < 0 for row in rows)
+    if profiled_s and "own" in table.figures and not negative and listed_s < 0.95 * profiled_s:
         yield f"{percent(1 - listed_s / profiled_s)} of the CPU time is in rows that the table leaves out."
+    if _only_evaluates(rows):
+        yield "These are steps of evaluation, not of training."
     if "total" not in table.figures and "own" in table.figures:
         yield "The table has no CPU total column, so each row's total is its self time, and may be too small."
     if any(row.name.startswith("[pl]") for row in rows):
@@ -148,5 +161,5 @@ def _blind_spots(table: OperatorTable, rows: Sequence[Row], profiled_s: float | 
             "Lightning profiles a few early steps, validation's too, and ends each in the middle of optimizer_step. "
             "The self times of its actions and of the optimizer are therefore unreliable, and can be negative."
         )
-    elif any((row.self_s or 0.0) < 0 for row in rows):
+    elif negative:
         yield "A self time is negative, which means that the profiler nested some events wrongly."

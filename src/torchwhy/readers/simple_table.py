@@ -22,10 +22,10 @@ _ONCE_A_STAGE = ("setup", "teardown", "on_fit_start", "on_train_start", "configu
 class SimpleTable(Table):
     KIND = "SimpleProfiler"
 
-    def __init__(self, extended: bool) -> None:
+    def __init__(self, extended: bool, separator: str = "|") -> None:
         super().__init__()
-        self._extended = extended
-        self._names: set[str] = set()
+        self._extended, self._separator = extended, separator
+        self._by_name: dict[str, Row] = {}
         self._implied_total_s: float | None = None
         self.all_calls: int | None = None
         self._fenced = False
@@ -33,12 +33,15 @@ class SimpleTable(Table):
     @classmethod
     def from_row(cls, line: str) -> "SimpleTable | None":
         """A table whose header was left out, if this can only be one of its rows."""
+        if line.count("|") < 4:
+            return None
         table = cls(extended=True)
-        found = line.count("|") >= 4 and table.add(line) and table.rows and role_of(table.rows[0].name)
+        table.fewest_rows = 2  # One alone is being quoted.
+        found = table.add(line) and table.rows and role_of(table.rows[0].name)
         return table if found else None
 
     def add(self, line: str) -> bool:
-        separator = "|" if "|" in line else " "
+        separator = self._separator
         cells = line.strip(" |").replace(" %", "%").split(separator)
         wanted = 4 if self._extended else 2
         figures: list[str] = []
@@ -56,7 +59,7 @@ class SimpleTable(Table):
         self._fenced |= closed
         numbers = [float(figure) if figure[0].isdigit() else None for figure in figures] + [None] * wanted
         taken = self._extended_row(name, *numbers[:4]) if self._extended else self._short_row(name, *numbers[:2])
-        self.unread += not taken and role_of(name) is not None
+        self.unread += not taken and name not in self._by_name and role_of(name) is not None
         return taken
 
     def _extended_row(
@@ -81,10 +84,12 @@ class SimpleTable(Table):
         return self._keep(name, round(total / mean) if mean and total / mean < 1e15 else None, total)
 
     def _keep(self, name: str, calls: int | None, total: float) -> bool:
-        if name not in self._names and total < limits.SECONDS:  # A second time is someone quoting it.
-            self._names.add(name)
-            self.rows.append(Row("action", name, calls, total, None))
-        return name in self._names
+        """A name that comes again is someone quoting its row or, with other figures, the start of another table."""
+        row = Row("action", name, calls, total, None)
+        if name not in self._by_name and total < limits.SECONDS:
+            self._by_name[name] = row
+            self.rows.append(row)
+        return self._by_name.get(name) == row
 
     @property
     def wall_s(self) -> float | None:
@@ -114,7 +119,7 @@ def _cut_off(table: SimpleTable) -> Iterator[str]:
     listed = sum(row.calls or 0 for row in table.rows)
     roles = [role for row in table.rows if (role := role_of(row.name))]
     # Every whole table ends with hooks that run once.
-    if (table.all_calls or 0) > listed or (roles and not any(role.scope == "startup" for role in roles)):
+    if (table.all_calls or 0) > listed or (roles and not any(role.scope in ("startup", "shutdown") for role in roles)):
         yield "The table is cut short. The time of its missing rows stays in the rows that hold them."
 
 

@@ -27,6 +27,7 @@ class Table:
     KIND: ClassVar[str]
     # How many lines of something else may interrupt it.
     patience = 6
+    fewest_rows = 1
 
     def __init__(self) -> None:
         self.heading = Heading()

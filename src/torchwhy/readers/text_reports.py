@@ -26,8 +26,10 @@ _MOST_VERSIONS = 50
 def read_text(lines: Iterable[str]) -> list[Run]:
     surroundings = Surroundings()
     tables = list(_tables(lines, surroundings))
-    filled = [table for table in tables if table.rows or (table.heading.action and table.total_s is not None)]
-    if tables and not filled:
+    filled = [
+        one for one in tables if len(one.rows) >= one.fewest_rows or (one.heading.action and one.total_s is not None)
+    ]
+    if not filled and any(not table.rows for table in tables):
         raise Refused(f"has the header of a table ({tables[0].KIND}), but no row under it in the form that was printed")
     versions = surroundings.versions if len(surroundings.versions) <= _MOST_VERSIONS else set()
     return [with_defaults(run, versions) for run in _runs(filled)]
@@ -49,7 +51,7 @@ def _tables(lines: Iterable[str], surroundings: Surroundings) -> Iterator[Table]
             action = None if section[1] == "records" else section[1]
             heading, table = replace(heading, action=action, rank=section[2]), None
         elif table and _RULE.fullmatch(bare(line)):
-            continue
+            table = None if isinstance(table, SimpleTable) and table.rows and "---" in line else table
         elif table and table.add(bare(line)):
             strays = 0
             quotable.update([line] if isinstance(table, SimpleTable) else [])
@@ -57,8 +59,7 @@ def _tables(lines: Iterable[str], surroundings: Surroundings) -> Iterator[Table]
             surroundings.hear(line)
             strays += 1
             table = table if table and strays <= table.patience else None
-            if not isinstance(table, SimpleTable) and line not in quotable:
-                started = SimpleTable.from_row(line)
+            started = None if line in quotable else SimpleTable.from_row(line)
         if started:
             started.heading = replace(heading, work=dict(surroundings.work), settings=dict(surroundings.settings))
             heading = Heading(heading.stage if heading.action else "")
@@ -70,7 +71,7 @@ def _started_by(line: str) -> tuple[Table | None, str]:
     """The table whose first line this is, and what comes before it on the line."""
     table: Table
     if found := simple_table.HEADER.search(line):
-        table = SimpleTable(extended=bool(found[1]))
+        table = SimpleTable(extended=bool(found[1]), separator="|" if "|" in found[0] else " ")
     elif found := function_table.IDE_HEADER.search(line):
         table = IdeTable()
     elif found := operator_table.HEADER.search(line):

@@ -2,6 +2,7 @@
 
 import itertools
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,17 +26,16 @@ def read_trace(text: Iterator[str]) -> Run:
         events.add(event)
     if not events.threads and not events.devices:
         raise Refused("is JSON with none of the operator or kernel events of a torch trace")
-    owners = events.threads or events.devices
-    # The autograd thread can be the busiest, but is never the one that runs the loop.
-    thread = max(owners, key=lambda key: (len(events.steps[key]), not owners[key]["autograd"], _length(owners[key])))
-    main, steps = owners[thread], _steps(events, thread)
+    thread = _training_thread(events)
+    main, steps = events.threads.get(thread, defaultdict(Intervals)), _steps(events, thread)
     whole = Intervals(steps) if steps else _extent(events)
     if not whole:
         raise Refused("is a trace in which no event took any time")
     painted = _paint(whole, _layers(events, main, steps or list(whole)))
     seconds = {phase: stretch.length() * _US for phase, stretch in painted.items()}
+    apart = _EVALUATION if "forward" in painted else ()
     spans = {
-        Span(phase, phase, "evaluation" if phase in _EVALUATION else "step"): Timing(len(steps), time)
+        Span(phase, phase, "evaluation" if phase in apart else "step"): Timing(len(steps), time)
         for phase, time in seconds.items()
     }
     device_time = _device_time(events, whole, painted) if events.devices else None
@@ -51,6 +51,17 @@ def read_trace(text: Iterator[str]) -> Run:
         format="trace",
         device_time=device_time,
     )
+
+
+def _training_thread(events: TraceEvents) -> tuple[str, str]:
+    def likeness(thread: tuple[str, str]) -> tuple[bool, float]:
+        # Autograd's own thread can be the busiest, but only with autograd's nodes.
+        tracks = events.threads[thread]
+        return bool(tracks["update"]), tracks["operator"].length() - tracks["autograd"].length()
+
+    if events.steps:
+        return max(events.steps, key=lambda thread: len(events.steps[thread]))
+    return max(events.threads, key=likeness, default=("", ""))
 
 
 def _length(tracks: Tracks) -> float:
@@ -83,16 +94,24 @@ def _layers(events: TraceEvents, main: Tracks, steps: Sequence[tuple[float, floa
     # Lightning's fetch for validation holds the loader's own annotation.
     layers = [(phase, main[phase]) for phase in ("checkpoint", "logging", "callbacks", *_EVALUATION)]
     layers += [("data", fetches), ("transfer", main["transfer"]), ("optimizer", main["zero grad"])]
-    layers += [("backward", backward), ("optimizer", _apart_from(updates, backward)), ("forward", main["forward"])]
+    layers += [
+        ("backward", backward),
+        ("optimizer", _apart_from(updates, backward, main["forward"])),
+        ("forward", main["forward"]),
+    ]
     layers += [("transfer", Intervals(copy for copy in main["copy"] if uploads.touches(*copy)) - updates)]
     if not main["forward"]:
         layers += [("forward", _lead_ups(backward, sorted([*edges, *(end for _, end in backward)])))]
     return [*layers, ("optimizer", updates)]
 
 
-def _apart_from(updates: Intervals, backward: Intervals) -> Intervals:
+def _apart_from(updates: Intervals, backward: Intervals, forward: Intervals) -> Intervals:
     """The updates with no closure. They can be inside forward, whereas the others have forward inside them."""
-    return Intervals(update for update in updates if not backward.touches(*update))
+    return Intervals(
+        (start, end)
+        for start, end in updates
+        if not backward.touches(start, end) and all(begun == start for begun, _ in forward.within(start, end))
+    )
 
 
 def _backward_passes(events: TraceEvents, main: Tracks, edges: Sequence[float]) -> Intervals:
@@ -177,7 +196,9 @@ def _blind_spots(
         yield "The trace marks no steps, so these figures are for the whole of it. Call step() on the profiler."
     if "forward" in painted and not main["forward"]:
         yield "Forward is not marked, so it is taken to be whatever leads up to each backward pass."
-    if "data" not in painted:
+    if "forward" not in painted and painted.keys() & _EVALUATION:
+        yield "These are steps of evaluation, not of training."
+    elif "data" not in painted:
         yield "Data time is unknown: no DataLoader ran in the training thread."
     if len(events.devices) > 1:
         yield f"The trace has {counted(len(events.devices), 'device')}. The figures are for the busiest."

@@ -131,11 +131,8 @@ def _settings(comparison: Comparison, everything: bool) -> Iterator[str]:
     if shown:
         yield style("Settings that changed", bold=True)
     for change in shown:
-        base, new = (
-            setting(value) + " (assumed)" * (change.name in run.assumed)
-            for value, run in ((change.base, comparison.base), (change.new, comparison.new))
-        )
-        text = f"{base} -> {new}{'   (see above)' if change.blamed else ''}"
+        assumed = ", assumed" if change.name in (*comparison.base.assumed, *comparison.new.assumed) else ""
+        text = f"{setting(change.base)} -> {setting(change.new)}{assumed}{'   (see above)' if change.blamed else ''}"
         yield from paragraph(text, f"{layout.shorten(printable(change.name), 33):<34}")
     if more := len(comparison.settings) - len(shown):
         yield f"and {more} more, which --all lists"

@@ -11,32 +11,37 @@ from ..model.units import counted, duration, percent
 from . import layout
 
 _FORMATS = {
-    "simple": "SimpleProfiler",
-    "advanced": "AdvancedProfiler",
-    "cprofile": "cProfile",
-    "operators": "operator table",
-    "trace": "trace",
+    "simple": "a SimpleProfiler report",
+    "advanced": "an AdvancedProfiler report",
+    "cprofile": "cProfile's figures",
+    "operators": "an operator table",
+    "trace": "a Kineto trace",
 }
 _SMALLEST_ROW = 0.01
 _ROWS_ON_A_SCREEN = 6
+_NAME_WIDTH = layout.WIDTH - 29
 _OWNER = re.compile(r"\[(?:Strategy|_?\w+Loop)\]\w*\.|\[(?:Callback|Lightning\w+)\]|\{.*\}(?=\.\w+$)")
 
 
-def origin(run: Run) -> list[str]:
+def origin(run: Run) -> str:
     release, rank = run.settings.get("lightning_release"), run.work.get("rank")
-    return [
-        f"{_FORMATS[run.format]} {run.work.get('stage', '')}".strip(),
+    parts = [
+        f"Read as {_FORMATS[run.format]}",
+        str(run.work.get("stage", "")),
         f"Lightning {release}" if release else "",
         "" if rank is None else f"rank {rank}",
     ]
+    return " · ".join(filter(None, parts))
 
 
 def extent(run: Run) -> str:
     """What the figures above it are of."""
     if run.steady:
-        training = f"{counted(run.steady.steps, 'step')} took {duration(run.steady.seconds)}"
-        more = run.wall_s and run.wall_s > 1.01 * run.steady.seconds
-        return f"{'Phases are per step. ' if len(run.steady.phases) > 1 else ''}{training}{f', of {duration(run.wall_s or 0)} in all' if more else ''}."
+        unit = "Phases are per step. " if len(run.steady.phases) > 1 else ""
+        took, whole = duration(run.steady.seconds), duration(run.wall_s or run.steady.seconds)
+        return (
+            f"{unit}{counted(run.steady.steps, 'step')} took {took}{'' if took == whole else f', of {whole} in all'}."
+        )
     if run.wall_s:
         return f"{duration(run.wall_s)} in all."
     if run.profiled_s:
@@ -58,7 +63,8 @@ def device_lines(device: DeviceTime, steps: int | None) -> Iterator[str]:
         yield line("    with no computation to hide it", device.exposed_communication_s)
     yield line("idle", device.idle_s)
     if device.sync_s:
-        yield line(f"the host waits for it, in {device.sync_calls / (steps or 1):,.3g} calls", device.sync_s)
+        calls = f" ({counted(device.sync_calls, 'call')} in all)" if device.sync_calls else ""
+        yield line(f"the host waits for it{calls}", device.sync_s)
 
 
 def tables(run: Run, actions: bool, functions: bool) -> Iterator[str]:
@@ -69,6 +75,10 @@ def tables(run: Run, actions: bool, functions: bool) -> Iterator[str]:
         least_s = _SMALLEST_ROW * max((row.total_s for row in (*tree, *own)), default=0.0)
         tree = [replace(row, name=_OWNER.sub("", row.name)) for row in _largest_branches(tree, least_s)]
         own = [row for row in own if row.total_s >= least_s]
+    if not functions:
+        rows["function"] = [row for row in rows.get("function", ()) if row.phase not in ("startup", "shutdown")]
+    # A kernel's name ends in pages of template arguments.
+    rows["kernel"] = [replace(row, name=layout.shorten(row.name, _NAME_WIDTH)) for row in rows.get("kernel", ())]
     yield from layout.table("Actions, each inside the one above it", tree)
     yield from layout.table("Other actions" if tree else "Actions", own)
     most = None if functions else _ROWS_ON_A_SCREEN

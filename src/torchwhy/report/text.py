@@ -17,7 +17,8 @@ _BAR_WIDTH = 30
 
 def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
     """The text has colour codes, which `click.echo` and `click.unstyle` take out."""
-    lines = [*layout.heading(_headline(run)), "", *_verdict(run), ""]
+    origin = paragraph(imported_text.origin(run)) if run.imported else []
+    lines = [*layout.heading(_headline(run)), *origin, "", *_verdict(run), ""]
     shown = run.findings if tables else run.findings[:_FINDINGS_ON_A_SCREEN]
     for number, finding in enumerate(shown, start=1):
         lines += layout.finding_lines(number, finding, _cost(finding))
@@ -40,7 +41,6 @@ def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
 def _headline(run: Run) -> list[str]:
     parts = [
         run.name,
-        *(imported_text.origin(run) if run.imported else ()),
         counted(run.steps, "step") if run.steps else "",
     ]
     if run.steady and run.steady.seconds:
@@ -61,7 +61,7 @@ def _verdict(run: Run) -> list[str]:
         return paragraph(f"About {duration(cost)} of each step ({percent(share)}) goes to {causes}.")
     if any(finding.grade != "suspected" for finding in run.findings):
         cost = sum(finding.cost_s or 0 for finding in run.findings if finding.grade != "suspected")
-        return paragraph(f"About {duration(cost)} goes to what is measured below.")
+        return paragraph(f"About {duration(cost)} of the run goes to what is measured below.")
     if run.findings:
         return paragraph("These causes are suspected: what a fix would gain was not measured.")
     if run.imported:

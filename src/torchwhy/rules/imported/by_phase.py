@@ -1,6 +1,7 @@
 """Causes that show as a phase or a hook that is too long."""
 
 import re
+from dataclasses import replace
 
 from ...model import Finding, Grade, Location, Row, Span
 from ...model.units import counted, duration
@@ -13,6 +14,7 @@ INPUT_FIX = "Raise the loader's num_workers if cores are free, or make each samp
 # A bar redraws in a few milliseconds.
 _LONGEST_REDRAW_S = 0.02
 _SANITY_BATCHES = 2
+_LONG_STARTUP_S = 30.0
 _DATASET = re.compile(r"(.+):(\d{1,9})\((__getitem__|__getitems__)\)")
 _WRAPPERS = ("dataset.py", "fetch.py")
 _SAVING_HOOKS = ("on_validation_end", "on_train_epoch_end")
@@ -23,7 +25,7 @@ def check(account: Account) -> None:
     # One section of a report is all of its own time, which says nothing.
     if not (run.steps and "forward" in run.phases) and not (account.whole_s and run.format != "simple"):
         return
-    for rule in (_input, _checkpoints, _progress_bar, _validation, _hooks):
+    for rule in (_input, _checkpoints, _progress_bar, _validation, _hooks, _startup):
         rule(account)
 
 
@@ -129,6 +131,17 @@ def _hooks(account: Account) -> None:
     fix = "Do its work less often. `torchwhy run` shows the line, and whether it waits."
     finding = Finding("hot-code", _grade(account, False), f"{_short(name)} takes much of the time", evidence, fix)
     account.charge(finding, {name: hooks[name]}, 0.15)
+
+
+def _startup(account: Account) -> None:
+    run = account.run
+    rows = (row for row in run.rows if row.kind == "action" and row.phase == "startup")
+    longest = max(rows, key=lambda row: row.total_s, default=None)
+    if longest and longest.total_s >= max(_LONG_STARTUP_S, sum(run.phases.values()) / 4):
+        evidence = f"{_short(longest.name)} took {duration(longest.total_s)}, before the first step."
+        fix = "Do its work once and keep the result on disk, or leave it to the loader's workers."
+        finding = Finding("slow-startup", "measured", "Training is slow to start", evidence, fix)
+        account.findings.append(replace(finding, cost_s=longest.total_s, phase="startup"))
 
 
 def _short(action: str) -> str:
