@@ -126,6 +126,12 @@ def test_a_table_cut_anywhere_gives_no_wrong_time(kind):
     assert readable
 
 
+def test_a_number_with_a_space_in_it_is_not_misread():
+    run = read(IDE + "step\t30\t4 000\t12\n")
+    assert figures(run) == figures(read(IDE))
+    assert warns(run, "1 row could not be read")
+
+
 def test_a_short_table_says_so():
     assert warns(read("\n".join(simple().splitlines()[:10])), "cut short")
     assert not warns(read(simple()), "cut short")

@@ -259,6 +259,11 @@ def test_a_cuda_operator_table():
     assert causes(run) == ["slow-input"]
 
 
+def test_steps_that_the_device_outlasts_give_no_step_time():
+    assert read(OPERATORS).steady.step_s == 1
+    assert read(OPERATORS.replace("CUDA time total: 3.000s", "CUDA time total: 90.000s")).steady is None
+
+
 @pytest.mark.parametrize("grouping", [{}, {"group_by_input_shape": True}, {"group_by_stack_n": 3}])
 def test_torchs_own_table_with_its_optional_columns(grouping):
     import torch
@@ -294,6 +299,20 @@ def test_diff_with_no_steps_compares_whole_runs_or_says_why_not():
     result = as_json("diff", "report.txt#1", "report.txt#2")
     assert (result["unit"], result["ratio"], result["rows"][0]["name"]) == ("run", 3, "a.py:1(f)")
     assert "no count of training steps" in invoke("diff", "report.txt#1", "report.txt#3").stderr
+
+
+def test_diff_of_a_recording_and_a_table():
+    import torch
+
+    weight = torch.ones(4, requires_grad=True)
+    with torchwhy.record("recorded") as recording:
+        for batch in torch.utils.data.DataLoader(torch.ones(30, 4)):
+            (weight * batch).sum().backward()
+    table = write(simple(MODERN | {"run_training_epoch": (2, 140.0), FETCH: (100, 60.0)}, 150.0))
+    for base, new, verdict in ((recording, table, "slower"), (table, recording, "faster")):
+        comparison = torchwhy.diff(base, new)
+        assert (comparison.verdict, causes(comparison)) == (verdict, ["slow-input"])
+        assert warns(comparison, "different profilers")
 
 
 def test_diff_does_not_guess_which_report_is_meant():

@@ -81,6 +81,16 @@ def test_order_zipping_and_a_bare_array_change_nothing():
         assert (figures(run)[:3], run.device_time) == (figures(clean)[:3], clean.device_time)
 
 
+def test_a_marked_forward_pass_runs_on_to_the_loss():
+    marks = [event("user_annotation", "DistributedDataParallel.forward", at + 50, at + 55) for at in (0, 100)]
+    assert read(trace(training() + marks)).phases["forward"] == approx(0.02)
+
+
+def test_a_host_that_runs_ahead_is_pointed_out():
+    assert warns(read(trace([*training(), event("kernel", "gemm", 200, 900)])), "ran ahead")
+    assert not warns(read(trace(training())), "ran ahead")
+
+
 def test_an_empty_last_step_is_not_counted():
     assert read(trace([*training(), event("user_annotation", "ProfilerStep#9", 200, 200.1)])).steps == 2
 

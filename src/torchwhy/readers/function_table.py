@@ -23,9 +23,11 @@ _ROW = re.compile(
 _CUT_ROW = re.compile(rf"{COUNT}(?:/{COUNT})? {_SECONDS} ")
 _WHOLE = r"([0-9]{1,3}(?:,[0-9]{3}){1,3}|[0-9]{1,12})"
 _SHARE = r"(?: [0-9]{1,3}[.,][0-9]{1,2} ?%)?"
+# Only a built-in's name has spaces. Any other would be hiding a figure, as of a number written 9 000.
+_NAME = r"(<.*>|\{.*\}|[^ ]+)"
 _IDE_ROWS = (
-    re.compile(rf"(.+?)(?: | ?\| ?){_WHOLE}(?: | ?\| ?){_WHOLE}{_SHARE}(?: | ?\| ?){_WHOLE}{_SHARE}"),
-    re.compile(r'"?(.+?)"?[,;] ?"?([0-9]{1,12})"?[,;] ?"?([0-9]{1,12})"?[,;] ?"?([0-9]{1,12})"?[,;]*'),
+    re.compile(rf"{_NAME} {_WHOLE} {_WHOLE}{_SHARE} {_WHOLE}{_SHARE}"),
+    re.compile(rf"{_NAME}[,;]({COUNT})[,;]([0-9]{{1,10}})[,;]([0-9]{{1,10}})[,;]*"),
 )
 _PROFILERS_OWN = "_lsprof.Profiler"
 _FETCH = re.compile(r"dataloader\.py:\d+\(__next__\)$")
@@ -46,15 +48,16 @@ class FunctionTable(Table):
 
 class IdeTable(FunctionTable):
     def add(self, line: str) -> bool:
-        found = next(filter(None, (form.fullmatch(line.strip(" |")) for form in _IDE_ROWS)), None)
-        if found is None:
-            self.unread += bool(re.fullmatch(r"\S+( [0-9][0-9.,]*){1,3}", line))
+        line = " ".join(line.replace("|", " ").replace('"', "").split())
+        found = next(filter(None, (form.fullmatch(line) for form in _IDE_ROWS)), None)
+        if found is None or found[1] == "Total":
+            self.unread += found is None and bool(re.search(r"\d[ ,;]\S{0,20}\d%?$", line))
             return False
         calls, total, own = (int(figure.replace(",", "")) for figure in found.groups()[1:])
         if own > total + 1:
             self.unread += 1
             return False
-        self.rows.append(Row("function", found[1].strip(" |"), calls, total / 1000, own / 1000))
+        self.rows.append(Row("function", found[1], calls, total / 1000, own / 1000))
         return True
 
 

@@ -27,6 +27,8 @@ HEADER = re.compile(r"Name[ |]+(?:Overload Name[ |]+)?(?=(?:Self [A-Z]{3,12}|[A-
 _FOOTER = re.compile(rf"(?:Self )?([A-Z]{{3,12}}) time total: ({_TIME})")
 _UNITS = {"us": 1e-6, "ms": 1e-3, "s": 1.0}
 _STEP = "ProfilerStep"
+_AHEAD = 2.0
+_RAN_AHEAD = "The GPU has far more time than the steps, as when the host runs ahead, so the time of a step is unknown."
 _ANNOTATION = re.compile(r"ProfilerStep|\[pl\]|Optimizer\.|enumerate\(|\w+DataParallel\.|nccl:|## ")
 # Names are cut at 52 characters.
 _EVALUATING = re.compile(r"Strategy\.(validat|test_|predict)|(validation|test|predict)_step")
@@ -59,12 +61,15 @@ class OperatorTable(Table):
         needed = next((index + 1 for index, cell in enumerate(cells) if _TIME in cell), len(cells))
         optional = "".join(f"(?:{cell}" for cell in cells[needed:]) + ")?" * len(cells[needed:])
         self._row = re.compile(rf"(?P<name>.+?){''.join(cells[:needed])}{optional}")
+        self.device_s = 0.0
         self._ended = False
 
     def add(self, line: str) -> bool:
         if footer := _FOOTER.search(line):
             if footer[1] == "CPU" and not self._ended:
                 self.total_s, self._ended = _seconds(footer[2]), True
+            elif footer[1] != "CPU":
+                self.device_s = self.device_s or _seconds(footer[2])
             return True
         found = None if self._ended else self._row.match(" ".join(line.replace("|", " ").split()))
         cells = {name: cell for name, cell in found.groupdict().items() if cell} if found else {}
@@ -121,13 +126,15 @@ def operator_run(tables: Sequence[OperatorTable]) -> Run:
     if not fetches and not _only_evaluates(operators):
         fetches = [row for row in operators if _FETCH.match(row.name)]
     phases = {"data": max(0.0, sum(row.total_s for row in fetches))} if fetches else {}
-    whole_steps = count > 0 and step_s > phases.get("data", 0.0) and "total" in tables[0].figures
+    # An old torch counts annotations into the device's total, so only a large excess shows a host that ran ahead.
+    ran_ahead = count > 0 and tables[0].device_s > _AHEAD * step_s
+    whole_steps = count > 0 and step_s > phases.get("data", 0.0) and "total" in tables[0].figures and not ran_ahead
     if whole_steps:
         phases["other"] = step_s - phases.get("data", 0.0)
     spans = {Span(phase, phase, "step"): Timing(count, seconds) for phase, seconds in phases.items()}
     totals = [table.total_s for table in tables if table.total_s and table.total_s > 0]
     profiled_s = sum(totals) if len(totals) == len(tables) else None
-    used_device = any(row.device_s or row.kind == "annotation" for row in rows)
+    used_device = tables[0].device_s > 0 or any(row.device_s or row.kind == "annotation" for row in rows)
     return Run(
         name="",
         wall_s=None,
@@ -135,7 +142,7 @@ def operator_run(tables: Sequence[OperatorTable]) -> Run:
         phases=phases,
         rows=tuple(rows),
         work={"device": tables[0].device} if used_device and tables[0].device else {},
-        warnings=tuple(_blind_spots(tables[0], rows, profiled_s)),
+        warnings=(*_blind_spots(tables[0], rows, profiled_s), *([_RAN_AHEAD] if ran_ahead else [])),
         windows=(Window(count if whole_steps else 0, 0, spans),),
         format="operators",
         profiled_s=profiled_s,

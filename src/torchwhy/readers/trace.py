@@ -1,6 +1,7 @@
 """A Kineto trace as a run: the phases of the thread that trains, and what the device did meanwhile."""
 
 import itertools
+import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -100,8 +101,11 @@ def _layers(events: TraceEvents, main: Tracks, steps: Sequence[tuple[float, floa
         ("forward", main["forward"]),
     ]
     layers += [("transfer", Intervals(copy for copy in main["copy"] if uploads.touches(*copy)) - updates)]
-    if not main["forward"]:
-        layers += [("forward", _lead_ups(backward, sorted([*edges, *(end for _, end in backward)])))]
+    lead_ups = _lead_ups(backward, sorted([*edges, *(end for _, end in backward)]))
+    if main["forward"]:  # A mark is often around the model alone, and the loss comes after it.
+        marked = ((next(main["forward"].within(start, end), (end, end))[0], end) for start, end in lead_ups)
+        lead_ups = Intervals(marked) - updates
+    layers += [("forward", lead_ups)]
     return [*layers, ("optimizer", updates)]
 
 
@@ -189,6 +193,11 @@ def _work(events: TraceEvents, header: dict[str, Any]) -> dict[str, Any]:
     return work
 
 
+def _lags(compute: Intervals, steps: Sequence[tuple[float, float]]) -> bool:
+    (first, _), (_, last) = steps[0], steps[-1]
+    return Intervals(compute.within(last, math.inf)).length() > (last - first) / 2
+
+
 def _blind_spots(
     events: TraceEvents, steps: Sequence[tuple[float, float]], painted: dict[str, Intervals], main: Tracks
 ) -> Iterator[str]:
@@ -200,6 +209,10 @@ def _blind_spots(
         yield "These are steps of evaluation, not of training."
     elif "data" not in painted:
         yield "Data time is unknown: no DataLoader ran in the training thread."
+    if steps and any(_lags(device["compute"], steps) for device in events.devices.values()):
+        yield "The GPU worked on well after the last step, so the host ran ahead and a real step takes longer."
+    if events.unread:
+        yield f"{counted(events.unread, 'event')} had no name, start or duration, and could not be used."
     if len(events.devices) > 1:
         yield f"The trace has {counted(len(events.devices), 'device')}. The figures are for the busiest."
     yield "Tracing slows the host, so its times and any idle time of a device are larger than without it."

@@ -73,6 +73,7 @@ class TraceEvents:
         self.steps: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
         self.totals: dict[tuple[str, str], list[float]] = {}
         """Calls and time, by kind and name."""
+        self.unread = 0
         self.sync_starts = array("d")
         self._copy_calls = array("d")
         self._copies: dict[str, array[float]] = {"upload": array("d"), "download": array("d")}
@@ -88,8 +89,9 @@ class TraceEvents:
         try:
             name, start, length = str(event["name"])[:_LONGEST_NAME], float(event["ts"]), float(event["dur"])
         except (KeyError, TypeError, ValueError, OverflowError):
-            raise Refused("is a trace with an event that lacks a name, a start or a duration") from None
+            name, start, length = "", 0.0, -1.0
         if not (0 <= length < _LONGEST_US and abs(start) < 1e18):  # A span that never ended has a length of -1.
+            self.unread += 1
             return
         track, end = _track(kind, name), start + length
         thread = (process, "" if kind == "kernel" else str(event.get("tid")))
@@ -132,6 +134,7 @@ class TraceEvents:
 
 
 def _correlation(event: dict[str, Any]) -> float:
-    arguments = event.get("args")
-    key = arguments.get("correlation") if isinstance(arguments, dict) else None
-    return key if isinstance(key, int) and 0 <= key < 2**53 else -1
+    try:
+        return float(event["args"]["correlation"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return -1
