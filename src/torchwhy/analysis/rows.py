@@ -75,6 +75,8 @@ def _lines(run: Run, slices: Sequence[Slice], code: Code) -> Iterator[Row]:
     for frame, pieces in list(grouped(slices, lambda piece: piece.own_frame).items())[:_MOST_SAMPLED_ROWS]:
         phase = next(iter(grouped(pieces, lambda piece: piece.span.phase)))
         own = seconds(piece for piece in pieces if not piece.called_frames)
-        trend = [times.get(frame, 0.0) for times in ends]
+        early_s, late_s = [times.get(frame, 0.0) for times in ends] or (None, None)
         name = f"{frame.module}:{frame.line}"
-        yield Row("line", name, None, seconds(pieces), own, phase, 0, code.locate(frame), *trend)
+        yield Row(
+            "line", name, None, seconds(pieces), own, phase, 0, code.locate(frame), early_s=early_s, late_s=late_s
+        )
