@@ -202,7 +202,7 @@ def test_a_setting_is_blamed_only_where_it_can_act(record, device, blamed):
 
 def test_a_changed_setting_is_suspected_when_its_phase_grew(record):
     base, new = record().result, record(forward=lambda: 9).result
-    comparison = torchwhy.diff(base, replace(new, settings={**new.settings, "threads": 2}, work=base.work))
+    comparison = torchwhy.diff(base, replace(new, settings={**new.settings, "mkldnn.enabled": False}, work=base.work))
     assert [(finding.cause, finding.grade) for finding in comparison.findings] == [("changed-setting", "suspected")]
 
 
@@ -256,6 +256,12 @@ def test_dataset_size_across_an_edit_a_rename_and_a_move():
 def test_a_new_slow_line_is_not_put_down_to_the_dataset():
     comparison = torchwhy.diff(record_script("train.py"), record_script("train.py", 1500, "time.sleep(0.03)"))
     assert causes(comparison) == ["slow-input"]
+
+
+def test_the_finding_points_at_the_line_that_grew_not_the_hottest():
+    lookups = ("time.sleep(0.012)", "time.sleep(0.012)\n            time.sleep(0.0081)")
+    comparison = torchwhy.diff(*(record_script("train.py", lookup=lookup) for lookup in lookups))
+    assert comparison.findings[0].location.source == "time.sleep(0.0081)"
 
 
 def test_anomaly_mode_explains_forward_and_backward():

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import causes, invoke
 from torch import nn
+from torch.utils.data import DataLoader
 from training import Wrapped, altered, batches, deep, fit, only_finding, train, wide
 
 import torchwhy
@@ -47,6 +48,16 @@ def test_a_setting_on_the_cpu(healthy, cause, trigger, near_miss):
 def test_deterministic_mode_matters_on_a_gpu_only(healthy):
     assert causes(altered(healthy, {"deterministic_algorithms": True}, CUDA)) == ["deterministic-mode"]
     assert causes(altered(healthy, {"deterministic_algorithms": True})) == []
+
+
+@pytest.mark.parametrize(
+    ("tuning", "shapes", "found"), [(True, 30, True), (True, 1, False), (False, 1, True), (False, 30, False)]
+)
+def test_cudnn_benchmark(tuning, shapes, found):
+    loader = DataLoader([torch.ones(8, 16, 40 + index % shapes, 40) for index in range(60)], batch_size=None)
+    run = train(nn.Conv2d(16, 64, 5), loader, seconds=60)
+    assert causes(altered(run, {"cudnn.benchmark": tuning}, CUDA)) == ["cudnn-benchmark"] * found
+    assert causes(altered(run, {"cudnn.benchmark": tuning})) == []
 
 
 def test_threads_are_read_during_a_step():

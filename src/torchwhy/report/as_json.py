@@ -78,6 +78,12 @@ def describe(run: Run) -> dict[str, Any]:
 def _series(run: Run) -> Iterator[dict[str, Any]]:
     start_s, steps_before = 0.0, 0
     for window in run.windows:
-        yield {"start_s": start_s, "steps_before": steps_before, "steps": window.steps, "phases": window.phases()}
+        yield {
+            "start_s": start_s,
+            "steps_before": steps_before,
+            "steps": window.steps,
+            "phases": window.phases(),
+            "counters": window.counters,
+        }
         start_s += window.seconds()
         steps_before += window.steps

@@ -13,6 +13,8 @@ from .layout import paragraph, printable
 _FINDINGS_ON_A_SCREEN = 3
 _SMALLEST_BAR = 0.01
 _BAR_WIDTH = 30
+_MODEL_PHASES = ("forward", "backward", "optimizer", "validation", "test", "predict")
+_MOST_OUTSIDE_THE_MODEL = 0.35
 
 
 def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
@@ -21,7 +23,7 @@ def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
     lines = [*layout.heading(_headline(run)), *origin, "", *_verdict(run), ""]
     shown = run.findings if tables else run.findings[:_FINDINGS_ON_A_SCREEN]
     for number, finding in enumerate(shown, start=1):
-        lines += layout.finding_lines(number, finding, _cost(finding))
+        lines += layout.finding_lines(number, _with_total(finding), _cost(finding))
     if rest := run.findings[len(shown) :]:
         lines += [*paragraph("Also: " + "; ".join(f"{one.title} ({_cost(one) or one.grade})" for one in rest)), ""]
     if run.imported:
@@ -39,10 +41,7 @@ def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
 
 
 def _headline(run: Run) -> list[str]:
-    parts = [
-        run.name,
-        counted(run.steps, "step") if run.steps else "",
-    ]
+    parts = [run.name, counted(run.steps, "step") if run.steps else ""]
     if run.steady and run.steady.seconds:
         step_s = run.steady.seconds / run.steady.steps
         parts.append(f"{duration(step_s)} a step")
@@ -53,23 +52,33 @@ def _headline(run: Run) -> list[str]:
 
 
 def _verdict(run: Run) -> list[str]:
-    measured = [finding for finding in run.findings if finding.grade != "suspected" and finding.step_cost_s]
-    if measured:
+    measured = [finding for finding in run.findings if finding.grade != "suspected"]
+    if measured and all(finding.step_cost_s for finding in measured):
         cost = sum(finding.step_cost_s or 0 for finding in measured)
         share = sum(finding.share or 0 for finding in measured)
         causes = "this cause" if len(measured) == 1 else f"{len(measured)} causes"
         return paragraph(f"About {duration(cost)} of each step ({percent(share)}) goes to {causes}.")
-    if any(finding.grade != "suspected" for finding in run.findings):
-        cost = sum(finding.cost_s or 0 for finding in run.findings if finding.grade != "suspected")
+    if measured:
+        cost = sum(finding.cost_s or 0 for finding in measured)
         return paragraph(f"About {duration(cost)} of the run goes to what is measured below.")
     if run.findings:
-        return paragraph("These causes are suspected: what a fix would gain was not measured.")
+        subject = "This cause is" if len(run.findings) == 1 else "These causes are"
+        return paragraph(f"{subject} suspected: what a fix would gain was not measured.")
     if run.imported:
         limit = "" if run.diagnosed else ", which has too little in it to rule one out"
         return paragraph(f"No cause of slowness shows in this report{limit}.")
-    if not run.diagnosed:
+    if not run.diagnosed or run.steady is None:
         return []
+    outside = {phase: time for phase, time in run.steady.phases.items() if phase not in _MODEL_PHASES}
+    if (share := sum(outside.values()) / (run.steady.seconds or 1.0)) > _MOST_OUTSIDE_THE_MODEL:
+        return paragraph(f"No one cause stands out, but {percent(share)} of the time is spent outside the model.")
     return paragraph("No cause of slowness was found: this run looks healthy.")
+
+
+def _with_total(finding: Finding) -> Finding:
+    if finding.cost_s is None or finding.step_cost_s is None or finding.grade == "suspected":
+        return finding
+    return replace(finding, evidence=f"{finding.evidence} Over the run: {duration(finding.cost_s)}.")
 
 
 def _cost(finding: Finding) -> str:
@@ -110,7 +119,8 @@ def _phases(run: Run) -> Iterator[str]:
     parts["the rest"] = rest
     listed = ", ".join(f"{name} {duration(time)}" for name, time in parts.items() if time > 0.005 * (run.wall_s or 0))
     yield ""
-    yield from paragraph(f"{duration(run.wall_s or 0)} in all: {listed}.")
+    compiling = f" Compiling took {duration(run.phases['compile'])} of that." if "compile" in run.phases else ""
+    yield from paragraph(f"{duration(run.wall_s or 0)} in all: {listed}.{compiling}")
 
 
 def _bars(phases: Mapping[str, float], steps: int) -> Iterator[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..analysis.breakdown import Side, is_in_step
 from ..analysis.ledger import Slice, grouped, seconds
-from ..model import Finding
+from ..model import Finding, Frame, Location
 from .catalogue import all_rules
 from .engine import FEWEST_HITS, claims
 from .rule import Claim, Explanation, Gap, Rule, Turn
@@ -67,8 +67,9 @@ def _grown_findings(gap: Gap) -> Iterator[tuple[Rule, Explanation]]:
 def _claims_by_rule(side: Side) -> dict[Rule, list[Claim]]:
     """Every claim, however small: what is no finding in one run can still be most of a small gap."""
     found: dict[Rule, list[Claim]] = defaultdict(list)
-    for rule, claim, _ in () if side.run.imported else claims(side.run, side.slices, side.code, keep_small=True):
-        found[rule].append(claim)
+    for rule, claim, finding in () if side.run.imported else claims(side.run, side.slices, side.code, keep_small=True):
+        if finding or not claim.unpriced:
+            found[rule].append(claim)
     return found
 
 
@@ -81,13 +82,35 @@ def _grown_claims(rule: Rule, gap: Gap, slow: Sequence[Claim], fast: Sequence[Cl
         # With more work in a step, everything grows. Only what is a fault in its own right is then named.
         if gap.work and gap.slow.per_step(pieces) < rule.least_share * gap.slow.steady.step_s:
             continue
-        before = _by_phase(gap.fast, [piece for other in fast if other.key == claim.key for piece in other.slices])
-        growth = {phase: time - before.get(phase, 0.0) for phase, time in _by_phase(gap.slow, pieces).items()}
-        yield Explanation(replace(claim, slices=pieces), growth)
+        same = [other for other in fast if other.key == claim.key]
+        if claim.unpriced:
+            # It has no cost of its own to have grown, so it explains something only if the faster run is free of it.
+            if not same and not gap.work:
+                yield Explanation(replace(claim, slices=()), _by_phase(gap.slow, pieces), suspected=True)
+            continue
+        earlier = [piece for other in same for piece in other.slices]
+        before = _by_phase(gap.fast, earlier, same[0].part if same else 1.0)
+        after = _by_phase(gap.slow, pieces, claim.part)
+        growth = {phase: time - before.get(phase, 0.0) for phase, time in after.items()}
+        yield Explanation(replace(claim, slices=pieces, location=_line_that_grew(gap, claim, earlier)), growth)
 
 
-def _by_phase(side: Side, slices: Sequence[Slice]) -> dict[str, float]:
-    return {phase: side.per_step(pieces) for phase, pieces in grouped(slices, lambda piece: piece.span.phase).items()}
+def _line_that_grew(gap: Gap, claim: Claim, earlier: Sequence[Slice]) -> Location | None:
+    """A claim that points at its hottest line should, for a gap, point at the one that grew most."""
+    lines = grouped(claim.slices, lambda piece: piece.own_frame)
+    if claim.location not in map(gap.slow.code.locate, lines):
+        return claim.location
+    before = grouped(earlier, lambda piece: piece.own_frame and gap.fast.code.line_key(piece.own_frame))
+
+    def growth(frame: Frame) -> float:
+        return gap.slow.per_step(lines[frame]) - gap.fast.per_step(before.get(gap.slow.code.line_key(frame), []))
+
+    return gap.slow.code.locate(max(lines, key=growth))
+
+
+def _by_phase(side: Side, slices: Sequence[Slice], part: float = 1.0) -> dict[str, float]:
+    phases = grouped(slices, lambda piece: piece.span.phase)
+    return {phase: part * side.per_step(pieces) for phase, pieces in phases.items()}
 
 
 def _finding(rule: Rule, offer: Explanation, gap: Gap, cost: float | None) -> Finding:
