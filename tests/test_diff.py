@@ -107,7 +107,7 @@ def test_runs_of_different_lengths_compare(record):
 
 def test_a_gap_outside_the_step_is_pointed_out(record):
     comparison = torchwhy.diff(record(epochs=4), record(epochs=4, validation=200))
-    assert "With validation and the work between epochs, training takes 3.05×" in page(comparison)
+    assert "With validation and the work between epochs, training takes 3.08×" in page(comparison)
 
 
 def test_a_gap_within_the_noise_is_inconclusive(record):

@@ -67,6 +67,8 @@ def test_json(recording):
 def test_output_never_overwrites_the_recording(recording):
     assert invoke("report", recording, "-o", recording / "manifest.json").exit_code == 2
     assert torchwhy.load(recording).steps == 40
+    Path("table.txt").write_text("a report")
+    assert "never overwritten" in invoke("report", "table.txt#1", "-o", "table.txt").stderr
 
 
 def test_on_an_accelerator_host_time_is_only_suspected(recording):

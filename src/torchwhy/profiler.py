@@ -97,7 +97,7 @@ class Profiler(_Base):  # type: ignore[misc]
     def profile(self, action_name: str) -> AbstractContextManager[str]:
         """During a stage the probe times every span. Outside one, the user's own are timed here."""
         if self._hooks is not None:
-            return self._hooks.profile(self, action_name)  # type: ignore[no-any-return]
+            return self._hooks.actions.profile(self, action_name)  # type: ignore[no-any-return]
         return self._timed(action_name)
 
     @contextmanager
@@ -110,7 +110,7 @@ class Profiler(_Base):  # type: ignore[misc]
 
     def start(self, action_name: str) -> None:
         if self._hooks is not None:
-            self._hooks.start_action((self, action_name))
+            self._hooks.actions.start_action((self, action_name))
         elif classify(action_name, {}, bare_hooks=False) is None:
             self._starts[action_name] = time.perf_counter()
 
@@ -120,7 +120,7 @@ class Profiler(_Base):  # type: ignore[misc]
             total_s = row.total_s + time.perf_counter() - self._starts.pop(action_name)
             self._spans_outside[action_name] = replace(row, calls=(row.calls or 0) + 1, total_s=total_s)
         elif self._hooks is not None:
-            self._hooks.stop_action((self, action_name))
+            self._hooks.actions.stop_action((self, action_name))
 
     @property
     def result(self) -> Run | None:

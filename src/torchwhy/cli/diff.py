@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from .gate import all_option, conclude, limit_option
-from .output import file_option, format_option
+from .output import file_option, format_option, protect_sources
 from .sources import TakesSources
 
 
@@ -27,5 +27,6 @@ def diff(base: str, new: str, form: str, file: Path | None, everything: bool, li
     """
     from .. import api
 
+    protect_sources(file, base, new)
     hint = "For an interval, repeat the runs: torchwhy race 'COMMAND A' 'COMMAND B'"
     conclude(api.diff(base, new), form, file, everything, limit, hint)

@@ -21,10 +21,18 @@ file_option = click.option(
 )
 
 
+def protect_sources(file: Path | None, *sources: str | None) -> None:
+    """Refuse to write the output over what is being read, or over any recording."""
+    if file is None or not file.exists():
+        return
+    paths = (Path(name) for source in sources if source for name in (source, source.rpartition("#")[0] or source))
+    of_recording = any(map(file.match, (records.MANIFEST, records.PROCESS_FILES, records.WORKER_FILES)))
+    if of_recording or any(path.exists() and path.samefile(file) for path in paths):
+        raise TorchwhyError(f"{file} is a source, and is never overwritten: name another file for the output.")
+
+
 def show(text: str, file: Path | None = None, err: bool = False) -> None:
     if file is not None:
-        if file.exists() and any(map(file.match, (records.MANIFEST, records.PROCESS_FILES, records.WORKER_FILES))):
-            raise TorchwhyError(f"{file} is part of a recording, and is never overwritten.")
         try:
             file.write_text(click.unstyle(text), encoding="utf-8")
         except OSError as error:

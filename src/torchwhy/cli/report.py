@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from .output import file_option, format_option, show
+from .output import file_option, format_option, protect_sources, show
 from .sources import TakesSources
 
 
@@ -30,6 +30,7 @@ def report(source: str | None, form: str, file: Path | None, everything: bool, *
     from ..api import load_all
     from ..report import as_json, text
 
+    protect_sources(file, source)
     runs = load_all(source)
     wanted = [name for name, chosen in tables.items() if chosen or everything]
     show(as_json.render(runs) if form == "json" else "\n".join(text.render(run, wanted) for run in runs), file)

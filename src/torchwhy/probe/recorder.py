@@ -44,7 +44,7 @@ class Recorder:
         self.batch_due = self.settings_due = True
         self.world_size = 1
         self.ran_a_stage = False
-        self.before_cut: list[Callable[[], None]] = []
+        self.before_cut: Callable[[Recorder], None] = lambda _: None
         self._settings_read_at = self.timeline.started
         self._facts: dict[tuple[str, str], Any] = {}
         self._stopwatches: dict[str, list[float]] = {}
@@ -151,8 +151,7 @@ class Recorder:
         return self.windows.written
 
     def _cut(self) -> None:
-        for callback in self.before_cut:
-            callback()
+        self.before_cut(self)
         self.windows.cut()
         if self._stopwatches:
             self.writer.add("stopwatches", window=self.windows.written - 1, values=self._stopwatches)

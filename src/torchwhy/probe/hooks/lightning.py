@@ -11,12 +11,10 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any, Callable
 
 from .. import describe
-from ..recorder import Recorder
+from ..facts import note_size
 from ..timeline import Span
-from . import patching
-from .lightning_actions import classify
+from .lightning_profilers import ActionHooks
 from .patching import Patcher, close_span, span_opener
-from .pytorch import note_size
 
 if TYPE_CHECKING:
     from ..session import Session
@@ -48,12 +46,7 @@ class LightningHooks:
         self._patcher = patcher
         self._package = package
         self._version = tuple(int(part) for part in package.__version__.split(".")[:2])
-        self._callback_phases: dict[str, str] = {}
-        self._user_starts: dict[str, float] = {}
         self._trainers: dict[int, Any] = {}
-        self._find_span = patcher.guard("its reading of Lightning's actions", self._classify)
-        self.start_action = patcher.guard("its reading of Lightning's actions", self._start)
-        self.stop_action = patcher.guard("its reading of Lightning's actions", self._stop)
         self._hook_trainer = patcher.guard("its hooks on callbacks and loggers", self._hook_parts)
         self._settings = patcher.guard("its reading of the Trainer's settings", _settings)
         self._open_step = span_opener(session, "training step", "other", "step")
@@ -78,8 +71,8 @@ class LightningHooks:
         if self._version == (1, 6):  # The one version that does not announce fetches.
             fetcher = self._class("utilities.fetching", "AbstractDataFetcher")
             patcher.time(session, fetcher, "__next__", "train_dataloader_next", "data")
-        self._pass_through = self._class("profilers" if self._version >= (1, 7) else "profiler", "PassThroughProfiler")
-        self._hook_pass_through()
+        pass_through = self._class("profilers" if self._version >= (1, 7) else "profiler", "PassThroughProfiler")
+        self.actions = ActionHooks(session, patcher, pass_through, bare_hooks=self._version < (1, 7))
 
     def _class(self, module: str, name: str) -> Any:
         """Lightning 2.0 put an underscore before most of these names."""
@@ -120,13 +113,7 @@ class LightningHooks:
 
     def _hook_parts(self, trainer: Any) -> None:
         """Hook the classes of the profiler, callbacks and loggers that this Trainer has."""
-        profiler = type(trainer.profiler)
-        if profiler is not self._pass_through and not hasattr(profiler, "reports_to_torchwhy"):
-            if profiler.profile is self.profile:  # A subclass of the default, whose own start and stop must run.
-                self._patcher.replace(profiler, "profile", self._default_profile)
-            for name, hook in (("start", self._start), ("stop", self._stop)):
-                if getattr(profiler, name) is not getattr(self._pass_through, name):
-                    self._patcher.around(profiler, name, hook)
+        self.actions.listen_to(type(trainer.profiler))
         for callback in trainer.callbacks:
             kind = type(callback)
             bases = {base.__name__ for base in kind.__mro__}
@@ -135,7 +122,7 @@ class LightningHooks:
                 phase = "logging"
             elif bases & {"Checkpoint", "ModelCheckpoint"}:
                 phase = "checkpoint"
-            self._callback_phases[kind.__qualname__] = phase
+            self.actions.callback_phases[kind.__qualname__] = phase
             if self._version < (1, 7):
                 self._hook_callback(kind, phase)
         for logger in _loggers(trainer):
@@ -221,60 +208,6 @@ class LightningHooks:
     def _end_save(self, token: tuple[Span, Any], _result: object, _error: object) -> None:
         note_size(self._session.recorder, token[1])
         close_span(token[0])
-
-    def _hook_pass_through(self) -> None:
-        """Stand in for the default profiler. Its generator costs more per action than a span of ours does."""
-        session, find_span, original = self._session, self._find_span, self._pass_through.profile
-
-        def start(profiler: Any, action_name: str) -> None:
-            self.start_action((profiler, action_name))
-
-        def stop(profiler: Any, action_name: str) -> None:
-            self.stop_action((profiler, action_name))
-
-        def profile(profiler: Any, action_name: str) -> Any:
-            recorder = session.recorder
-            if patching.being_traced() or recorder.thread != get_ident():
-                return original(profiler, action_name)
-            span = recorder.timeline.current.actions.get(action_name) or find_span(recorder, action_name)
-            return span or original(profiler, action_name)
-
-        self.profile = profile
-        self._default_profile = original
-        for name, function in (("profile", profile), ("start", start), ("stop", stop)):
-            self._patcher.replace(self._pass_through, name, function)
-
-    def _classify(self, recorder: Recorder, name: str) -> Span | None:
-        kind = classify(name, self._callback_phases, self._version < (1, 7)) if isinstance(name, str) else None
-        if kind is None:
-            return None
-        current = recorder.timeline.current
-        span = current.child(name, *kind)
-        if span.name == name:  # Not the catch-all for a run with too many spans.
-            current.actions[name] = span
-        return span
-
-    def _start(self, args: tuple[Any, ...]) -> None:
-        recorder = self._session.recorder
-        if recorder.thread == get_ident() and len(args) > 1:
-            span = recorder.timeline.current.actions.get(args[1]) or self._classify(recorder, args[1])
-            if span is not None:
-                span.__enter__()
-            else:
-                self._user_starts[args[1]] = recorder.timeline.clock()
-
-    def _stop(self, args: tuple[Any, ...]) -> None:
-        recorder = self._session.recorder
-        if recorder.thread != get_ident() or len(args) < 2:
-            return
-        if args[1] in self._user_starts:
-            recorder.add_to_stopwatch(str(args[1]), recorder.timeline.clock() - self._user_starts.pop(args[1]))
-            return
-        span = recorder.timeline.current
-        while span.name != args[1] and span.parent is not None:
-            span = span.parent
-        if span.parent is not None:
-            span.__exit__()
 
 
 def _loggers(trainer: Any) -> list[Any]:

@@ -64,7 +64,9 @@ class LoaderHooks:
             WorkerRecorder.start(self._session.recorder.folder, type(worker.dataset).__name__, length)
 
     def _find_subnormals(self, batch: object) -> None:
-        self._session.torch.note_subnormals(self._session.recorder, "inputs", describe.arrays_in(self._torch, batch))
+        self._session.torch.facts.note_subnormals(
+            self._session.recorder, "inputs", describe.arrays_in(self._torch, batch)
+        )
 
     def _created(self, args: tuple[Any, ...]) -> None:
         if self._session.recorder.thread:

@@ -96,6 +96,6 @@ class Peek:
         local = frame.f_locals
         inputs = describe.tensors_in(self._torch, [local.get("args", local.get("input")), local.get("kwargs")])
         work = {"autocast": describe.autocast_dtype(self._torch), "model_inputs": inputs}
-        if not self._session.torch.optimizers:
+        if not self._session.torch.facts.optimizers:
             work.update(describe.parameters(local["self"].parameters()))
         self._session.recorder.note("work", work)

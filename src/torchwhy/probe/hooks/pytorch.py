@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import weakref
-from collections import Counter
-from contextlib import suppress
 from functools import partial
 from threading import get_ident
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Hashable, Iterable
+from typing import TYPE_CHECKING, Any, Hashable
 
-from .. import describe, machine, subnormals
-from ..recorder import Recorder
+from ..facts import JobFacts, note_size
 from ..timeline import Span
 from .loaders import LoaderHooks
 from .patching import Patcher, close_span, span_opener
@@ -33,11 +28,11 @@ class TorchHooks:
         self._open_backward = span_opener(session, "backward", "backward")
         self._open_closure = span_opener(session, "closure", "forward")
         self._open_save = span_opener(session, "torch.save", "checkpoint")
-        self._modules_loaded = 0
+        self.facts = JobFacts(torch, patcher.guard, self.peek.callback)
         # Guarded apart, so that a failure to describe the job leaves the timing alone.
-        self._note_settings = patcher.guard("its reading of settings", self._read_settings)
-        self._look_for_subnormals = patcher.guard("its search for subnormal floats", self._find_subnormals)
-        self._note_update = patcher.guard("its description of optimizers", self._count_update)
+        self._note_settings = patcher.guard("its reading of settings", self.facts.read_settings)
+        self._note_at_end = patcher.guard("its reading of versions", self.facts.read_at_end)
+        self._note_update = patcher.guard("its description of optimizers", self.facts.count_update)
         self.forget()
 
         patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call)
@@ -66,13 +61,10 @@ class TorchHooks:
 
     def forget(self) -> None:
         """A new training job begins."""
-        self.optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._stepping: list[Span] = []
-        self._updated_at: int | None = None
-        self._steps_between_updates: Counter[int] = Counter()
+        self.facts.forget()
         self.peek.reset()
-        if self._read_settings_at_end not in self._session.recorder.before_cut:
-            self._session.recorder.before_cut.append(self._read_settings_at_end)
+        self._session.recorder.before_cut = self._note_at_end
 
     def _begin_backward(self, _args: object) -> Span | None:
         if self._session.recorder.thread != get_ident() and not self._session.claim():
@@ -170,66 +162,6 @@ class TorchHooks:
             span, self._stepping = self._stepping[0], []
             self._end_training_call(span)
 
-    def _count_update(self, recorder: Recorder, optimizer: Any) -> None:
-        steps = recorder.windows.steps
-        if steps != self._updated_at:
-            if self._updated_at is not None:
-                self._steps_between_updates[steps - self._updated_at] += 1
-            self._updated_at = steps
-        if id(optimizer) not in self.optimizers:
-            self.optimizers[id(optimizer)] = optimizer
-            self._read_work(recorder)
-        if recorder.settings_due and recorder.timeline.current.parent is None and steps > 2:
-            self._read_settings(recorder)  # A loop that never calls backward.
-
-    def _read_settings(self, recorder: Recorder) -> None:
-        recorder.settings_due = False
-        recorder.note("settings", describe.torch_settings(self._torch))
-        recorder.note("settings", {"other_profilers": machine.other_profilers(self._torch, self.peek.callback)})
-        self._read_work(recorder)
-        self._look_for_subnormals(recorder)
-        if len(sys.modules) != self._modules_loaded:
-            self._read_machine(recorder)
-
-    def _find_subnormals(self, recorder: Recorder) -> None:
-        optimizers = list(self.optimizers.values())
-        weights = [weight for optimizer in optimizers for group in optimizer.param_groups for weight in group["params"]]
-        states = (state for optimizer in optimizers for state in optimizer.state.values() if isinstance(state, dict))
-        self.note_subnormals(recorder, "weights", weights)
-        self.note_subnormals(recorder, "optimizer state", (value for state in states for value in state.values()))
-
-    def note_subnormals(self, recorder: Recorder, kind: str, tensors: Iterable[Any]) -> None:
-        share = subnormals.share(self._torch, tensors)
-        recorder.note("signs", {f"subnormal.{kind}": share})
-        if share:
-            recorder.note("signs", {"subnormal_slowdown": subnormals.slowdown(self._torch)})
-
-    def _read_machine(self, recorder: Recorder) -> None:
-        self._modules_loaded = len(sys.modules)
-        recorder.note("settings", {**machine.hardware(self._torch), **describe.versions()})
-
-    def _read_settings_at_end(self) -> None:
-        recorder = self._session.recorder
-        self._read_machine(recorder)
-        self._read_accumulation(recorder)
-
-    def _read_work(self, recorder: Recorder) -> None:
-        rank, recorder.world_size = describe.process_group(self._torch)
-        work: dict[str, Any] = {"rank": rank, "world_size": recorder.world_size}
-        optimizers = list(self.optimizers.values())
-        if optimizers:
-            work["optimizers"] = sorted(type(optimizer).__name__ for optimizer in optimizers)
-            groups = (group for optimizer in optimizers for group in optimizer.param_groups)
-            work.update(describe.parameters(parameter for group in groups for parameter in group["params"]))
-        elif self._torch.cuda.is_initialized():  # A compiled optimizer hides its parameters.
-            work["device"] = "cuda"
-        recorder.note("work", work)
-        self._read_accumulation(recorder)
-
-    def _read_accumulation(self, recorder: Recorder) -> None:
-        if self._steps_between_updates:
-            recorder.note("work", {"accumulation": self._steps_between_updates.most_common(1)[0][0]})
-
     def _set_mode(self, args: tuple[Any, ...]) -> None:
         recorder = self._session.recorder
         # `train` calls itself for each submodule; the caller is two frames above this one.
@@ -253,9 +185,3 @@ class TorchHooks:
         recorder = self._session.recorder
         if recorder.thread and args and args[0] and not self._torch.is_anomaly_enabled():
             recorder.note("origins", {"anomaly_detection": recorder.code.caller()})
-
-
-def note_size(recorder: Recorder, path: object) -> None:
-    if isinstance(path, (str, os.PathLike)):
-        with suppress(OSError, ValueError):
-            recorder.note("work", {"checkpoint_bytes": os.path.getsize(path)})

@@ -29,7 +29,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     wants_repeatability = run.settings.get("cudnn.deterministic") or run.settings.get("deterministic_algorithms")
     if tuning and shapes >= _MANY_SHAPES:
         title, guess = "cuDNN tunes itself again for each input shape", 0.4
-    # Off is torch's default, and no fault unless convolutions are much of the forward pass. The last batch may be short.
+    # Off is the default, and no fault unless convolutions are much of the step. A last batch may be short.
     elif not tuning and shapes <= 2 and not wants_repeatability and evidence.share(convolutions) >= 0.15:
         title, guess = "cuDNN autotuning is off, though input shapes are fixed", 0.1
     else:

@@ -1,0 +1,92 @@
+"""Note the settings in force during a step, and the work in one."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections import Counter
+from contextlib import suppress
+from typing import Any, Callable, Iterable
+
+from . import describe, machine, subnormals
+from .recorder import Recorder
+
+
+class JobFacts:
+    def __init__(self, torch: Any, guard: Callable[..., Any], own_profile_function: object) -> None:
+        self._torch = torch
+        self._own_profile_function = own_profile_function
+        self._look_for_subnormals = guard("its search for subnormal floats", self._find_subnormals)
+        self.forget()
+
+    def forget(self) -> None:
+        self.optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._modules_loaded = 0
+        self._updated_at: int | None = None
+        self._steps_between_updates: Counter[int] = Counter()
+
+    def count_update(self, recorder: Recorder, optimizer: Any) -> None:
+        steps = recorder.windows.steps
+        if steps != self._updated_at:
+            if self._updated_at is not None:
+                self._steps_between_updates[steps - self._updated_at] += 1
+            self._updated_at = steps
+        if id(optimizer) not in self.optimizers:
+            self.optimizers[id(optimizer)] = optimizer
+            self._read_work(recorder)
+        if recorder.settings_due and recorder.timeline.current.parent is None and steps > 2:
+            self.read_settings(recorder)  # A loop that never calls backward.
+
+    def read_settings(self, recorder: Recorder) -> None:
+        recorder.settings_due = False
+        recorder.note("settings", describe.torch_settings(self._torch))
+        recorder.note("settings", {"other_profilers": machine.other_profilers(self._torch, self._own_profile_function)})
+        self._read_work(recorder)
+        self._look_for_subnormals(recorder)
+        if len(sys.modules) != self._modules_loaded:
+            self._read_machine(recorder)
+
+    def _find_subnormals(self, recorder: Recorder) -> None:
+        optimizers = list(self.optimizers.values())
+        weights = [weight for optimizer in optimizers for group in optimizer.param_groups for weight in group["params"]]
+        states = (state for optimizer in optimizers for state in optimizer.state.values() if isinstance(state, dict))
+        self.note_subnormals(recorder, "weights", weights)
+        self.note_subnormals(recorder, "optimizer state", (value for state in states for value in state.values()))
+
+    def note_subnormals(self, recorder: Recorder, kind: str, tensors: Iterable[Any]) -> None:
+        share = subnormals.share(self._torch, tensors)
+        recorder.note("signs", {f"subnormal.{kind}": share})
+        if share:
+            recorder.note("signs", {"subnormal_slowdown": subnormals.slowdown(self._torch)})
+
+    def _read_machine(self, recorder: Recorder) -> None:
+        self._modules_loaded = len(sys.modules)
+        recorder.note("settings", {**machine.hardware(self._torch), **describe.versions()})
+
+    def read_at_end(self, recorder: Recorder) -> None:
+        self._read_machine(recorder)
+        self._read_accumulation(recorder)
+
+    def _read_work(self, recorder: Recorder) -> None:
+        rank, recorder.world_size = describe.process_group(self._torch)
+        work: dict[str, Any] = {"rank": rank, "world_size": recorder.world_size}
+        optimizers = list(self.optimizers.values())
+        if optimizers:
+            work["optimizers"] = sorted(type(optimizer).__name__ for optimizer in optimizers)
+            groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+            work.update(describe.parameters(parameter for group in groups for parameter in group["params"]))
+        elif self._torch.cuda.is_initialized():  # A compiled optimizer hides its parameters.
+            work["device"] = "cuda"
+        recorder.note("work", work)
+        self._read_accumulation(recorder)
+
+    def _read_accumulation(self, recorder: Recorder) -> None:
+        if self._steps_between_updates:
+            recorder.note("work", {"accumulation": self._steps_between_updates.most_common(1)[0][0]})
+
+
+def note_size(recorder: Recorder, path: object) -> None:
+    if isinstance(path, (str, os.PathLike)):
+        with suppress(OSError, ValueError):
+            recorder.note("work", {"checkpoint_bytes": os.path.getsize(path)})

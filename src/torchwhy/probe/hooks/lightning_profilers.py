@@ -1,0 +1,91 @@
+"""Time the actions that Lightning announces, whichever profiler it announces them to."""
+
+from __future__ import annotations
+
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+from ..recorder import Recorder
+from ..timeline import Span
+from . import patching
+from .lightning_actions import classify
+
+if TYPE_CHECKING:
+    from ..session import Session
+
+
+class ActionHooks:
+    def __init__(self, session: Session, patcher: patching.Patcher, pass_through: Any, bare_hooks: bool) -> None:
+        self._session = session
+        self._patcher = patcher
+        self._pass_through = pass_through
+        self._bare_hooks = bare_hooks
+        self._user_starts: dict[str, float] = {}
+        self.callback_phases: dict[str, str] = {}
+        self._find_span = patcher.guard("its reading of Lightning's actions", self._classify)
+        self.start_action = patcher.guard("its reading of Lightning's actions", self._start)
+        self.stop_action = patcher.guard("its reading of Lightning's actions", self._stop)
+        self._hook_pass_through()
+
+    def listen_to(self, profiler: Any) -> None:
+        """Hook a profiler class other than the default, which goes on doing its own work."""
+        if profiler is not self._pass_through and not hasattr(profiler, "reports_to_torchwhy"):
+            if profiler.profile is self.profile:  # A subclass of the default, whose own start and stop must run.
+                self._patcher.replace(profiler, "profile", self._default_profile)
+            for name, hook in (("start", self._start), ("stop", self._stop)):
+                if getattr(profiler, name) is not getattr(self._pass_through, name):
+                    self._patcher.around(profiler, name, hook)
+
+    def _hook_pass_through(self) -> None:
+        """Stand in for the default profiler. Its generator costs more per action than a span of ours does."""
+        session, find_span, original = self._session, self._find_span, self._pass_through.profile
+
+        def start(profiler: Any, action_name: str) -> None:
+            self.start_action((profiler, action_name))
+
+        def stop(profiler: Any, action_name: str) -> None:
+            self.stop_action((profiler, action_name))
+
+        def profile(profiler: Any, action_name: str) -> Any:
+            recorder = session.recorder
+            if patching.being_traced() or recorder.thread != get_ident():
+                return original(profiler, action_name)
+            span = recorder.timeline.current.actions.get(action_name) or find_span(recorder, action_name)
+            return span or original(profiler, action_name)
+
+        self.profile = profile
+        self._default_profile = original
+        for name, function in (("profile", profile), ("start", start), ("stop", stop)):
+            self._patcher.replace(self._pass_through, name, function)
+
+    def _classify(self, recorder: Recorder, name: str) -> Span | None:
+        kind = classify(name, self.callback_phases, self._bare_hooks) if isinstance(name, str) else None
+        if kind is None:
+            return None
+        current = recorder.timeline.current
+        span = current.child(name, *kind)
+        if span.name == name:  # Not the catch-all for a run with too many spans.
+            current.actions[name] = span
+        return span
+
+    def _start(self, args: tuple[Any, ...]) -> None:
+        recorder = self._session.recorder
+        if recorder.thread == get_ident() and len(args) > 1:
+            span = recorder.timeline.current.actions.get(args[1]) or self._classify(recorder, args[1])
+            if span is not None:
+                span.__enter__()
+            else:
+                self._user_starts[args[1]] = recorder.timeline.clock()
+
+    def _stop(self, args: tuple[Any, ...]) -> None:
+        recorder = self._session.recorder
+        if recorder.thread != get_ident() or len(args) < 2:
+            return
+        if args[1] in self._user_starts:
+            recorder.add_to_stopwatch(str(args[1]), recorder.timeline.clock() - self._user_starts.pop(args[1]))
+            return
+        span = recorder.timeline.current
+        while span.name != args[1] and span.parent is not None:
+            span = span.parent
+        if span.parent is not None:
+            span.__exit__()
