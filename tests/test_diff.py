@@ -1,5 +1,6 @@
 """Real loops on a fake clock, so that each gap has an exact expected size."""
 
+import itertools
 import random
 import runpy
 import time
@@ -108,6 +109,7 @@ def test_runs_of_different_lengths_compare(record):
 def test_a_gap_outside_the_step_is_pointed_out(record):
     comparison = torchwhy.diff(record(epochs=4), record(epochs=4, validation=200))
     assert "With validation and the work between epochs, training takes 3.08×" in page(comparison)
+    assert [(finding.cause, finding.share) for finding in comparison.findings] == [("frequent-validation", None)]
 
 
 def test_a_gap_within_the_noise_is_inconclusive(record):
@@ -303,6 +305,26 @@ def test_lightning_1_5_against_1_6():
 def test_the_gate(record, new, limit, status):
     record("a"), record("b", **new)
     assert invoke("diff", "a", "b", "--fail-over", limit).exit_code == status
+
+
+def test_a_stall_that_recurs_is_no_noise(record):
+    times = itertools.cycle([4] * 19 + [300])
+    assert torchwhy.diff(record(steps=80), record(steps=80, forward=times.__next__)).verdict == "slower"
+
+
+def test_a_slower_machine_is_not_put_down_to_a_cause(record):
+    comparison = torchwhy.diff(record(data=4), record(data=6, forward=lambda: 6))
+    assert (comparison.verdict, comparison.findings) == ("slower", ())
+    assert "at least 50% longer" in comparison.warnings[0]
+
+
+def test_an_exception_in_a_recorded_block_fails_the_gate(record):
+    times = iter([4] * 15)
+    record("a")
+    with pytest.raises(StopIteration):
+        record("b", forward=times.__next__)
+    assert "NEW: The run ended with StopIteration" in invoke("diff", "a", "b").stdout
+    assert invoke("diff", "a", "b", "--fail-over", "10%").exit_code == 2
 
 
 def test_too_few_steps_are_named(record):

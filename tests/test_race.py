@@ -84,6 +84,12 @@ def test_a_side_that_crashes_is_named():
     assert "NEW exited with status 1 (no such data)" in done.stderr
 
 
+def test_a_crash_inside_a_pipeline_is_noticed():
+    write_script(SCRIPT + "        assert step < 12\n")
+    done = torchwhy("race", "train.py | cat", "-m train | cat")
+    assert (done.returncode, "ended with AssertionError" in done.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -92,6 +98,7 @@ def test_a_side_that_crashes_is_named():
         (["true", "'unclosed"], "no closing quotation"),
         (["true", ""], "is empty"),
         (["true", "true", "--pairs", "7"], "must be even"),
+        (["-m project.missing", "true", "-o", "nowhere/out"], "Cannot write to nowhere/out"),
         (["true", "true"], "started no Python"),
     ],
 )

@@ -40,7 +40,7 @@ def process_file(recording):
 def test_the_report_leads_with_the_finding_and_fits_a_screen(recording):
     lines = invoke("report").stdout.splitlines()
     assert "40 steps" in lines[0]
-    assert lines[4].startswith("1  spin() takes")
+    assert lines[4].startswith("1  Code in spin() takes")
     assert len(lines) <= 24
     assert max(map(len, invoke("report", "--all").stdout.splitlines())) <= 80
 

@@ -126,6 +126,18 @@ class TestSlowInput:
         assert run_torchwhy("run", JOBS / "spawned_workers.py").returncode == 0
         assert "waits" in only_finding(torchwhy.load(), "slow-input", "time.sleep(0.03)").evidence
 
+    def test_not_the_small_wait_for_tensors_in_memory(self, clock):
+        class InMemory(Remote):
+            def __getitem__(self, index):
+                clock.spend(0.0004)
+                return torch.ones(16)
+
+        def loss_of(output):
+            clock.spend(0.001)
+            return output.mean()
+
+        assert causes(train(nn.Linear(16, 1), DataLoader(InMemory(0)), loss_of, seconds=0)) == []
+
     def test_not_when_workers_hide_it(self):
         loader = DataLoader(Remote(0.004), batch_size=None, num_workers=2)
         assert causes(train(nn.Sequential(wide(), wide(), wide(), wide()), loader)) == []

@@ -90,10 +90,8 @@ class TestGarbageCollection:
         only_finding(train(wide(), after_backward=lambda _: gc.collect()), "garbage-collection", "gc.collect()")
 
     def test_automatic(self):
-        def make_containers(_):
-            return [[[]] for _ in range(300_000)]
-
-        run = train(wide(), after_backward=make_containers)
+        points = torch.ones(200_000, 1, 1)
+        run = train(wide(), after_backward=lambda _: points.tolist())
         finding = next(finding for finding in run.findings if finding.cause == "garbage-collection")
         assert "gc.freeze()" in finding.fix
 

@@ -82,16 +82,20 @@ class Profiler(_Base):  # type: ignore[misc]
         packages = (base.__module__.partition(".trainer.")[0] for base in trainer.__class__.__mro__)
         self._hooks = next((session.lightning[name] for name in packages if name in session.lightning), None)
         if self._hooks is not None:
-            self._hooks.on_failure.append(self.describe)
+            self._hooks.on_failure.append(self._failed)
             # The stage began before the hooks were there to see it.
             if session.recorder.timeline.current.in_script:
                 self._hooks.begin_stage(trainer)
 
-    def _end_recording(self) -> None:
+    def _failed(self) -> None:
+        self._end_recording(sys.exc_info()[1])
+        self.describe()
+
+    def _end_recording(self, error: BaseException | None = None) -> None:
         if self._hooks is not None:
-            self._hooks.on_failure.remove(self.describe)
+            self._hooks.on_failure.remove(self._failed)
         if self._recording is not None:
-            self._recording.__exit__(None, None, None)
+            self._recording.__exit__(None, error, None)
         self._recording = self._hooks = None
 
     def profile(self, action_name: str) -> AbstractContextManager[str]:

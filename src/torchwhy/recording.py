@@ -52,8 +52,11 @@ class Recording:
         self._session, self._file = session, Path(session.recorder.writer.path)
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
         if self._session is not None:
+            self._session.recorder.note_failure(error)
             if self._owns_session:
                 self._session.finish()
             self._catch_up()

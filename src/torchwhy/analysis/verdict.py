@@ -22,7 +22,20 @@ def noise_factor(base: Sequence[Window], new: Sequence[Window]) -> float:
     Neighbouring steps are correlated, so a longer run is not taken to be a surer one: the measure is how much a run
     wanders from one stretch to the next.
     """
-    return max(_LEAST_NOISE, math.exp(2 * math.hypot(_wander(base), _wander(new))))
+    drift = max(_LEAST_NOISE, math.exp(2 * math.hypot(_wander(base), _wander(new))))
+    return drift * max(_pull_of_one_stall(base), _pull_of_one_stall(new))
+
+
+def _step_s(windows: Sequence[Window]) -> float:
+    return sum(window.seconds("step") for window in windows) / sum(window.steps for window in windows)
+
+
+def _typical_step_s(windows: Sequence[Window]) -> float:
+    """The median step, which a cost that comes every so many steps leaves alone."""
+    ranked = sorted(windows, key=lambda window: _step_s([window]))
+    half = sum(window.steps for window in windows) / 2
+    so_far = itertools.accumulate(window.steps for window in ranked)
+    return next(_step_s([window]) for window, steps in zip(ranked, so_far, strict=True) if steps >= half)
 
 
 def _wander(windows: Sequence[Window]) -> float:
@@ -32,10 +45,18 @@ def _wander(windows: Sequence[Window]) -> float:
     for window in windows:
         blocks.setdefault(before * _BLOCKS // steps, []).append(window)
         before += window.steps
-    times = [sum(w.seconds("step") for w in block) / sum(w.steps for w in block) for block in blocks.values()]
+    times = map(_typical_step_s, blocks.values())
+    # Successive changes, so that a trend is not noise.
     changes = [abs(math.log(later / earlier)) for earlier, later in itertools.pairwise(times) if earlier and later]
-    # Successive changes, so that a trend is not noise. The mean is there for a few stalls, which the median ignores.
-    return max(statistics.median(changes), statistics.fmean(changes) / 2) if changes else 0.0
+    return statistics.median(changes) if changes else 0.0
+
+
+def _pull_of_one_stall(windows: Sequence[Window]) -> float:
+    """By what factor the worst window raises the mean. One stall may be the machine's; several are a habit."""
+    typical_s = _typical_step_s(windows)
+    total_s = sum(window.seconds("step") for window in windows)
+    excess_s = max(window.seconds("step") - typical_s * window.steps for window in windows)
+    return total_s / (total_s - excess_s) if 0 < excess_s < total_s else 1.0
 
 
 def judge_single(ratio: float, noise: float) -> Verdict:

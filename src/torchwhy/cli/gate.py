@@ -50,7 +50,7 @@ def conclude(
 
 def _is_regression(comparison: "Comparison", limit: float) -> bool:
     for label, run in (("BASE", comparison.base), ("NEW", comparison.new)):
-        if run.exit_status or not run.complete:
+        if run.exit_status or run.failure or not run.complete:
             raise TorchwhyError(f"{label} ({run.name}) did not run to its end, so --fail-over cannot judge it.")
     # A larger batch makes a longer step without making training slower.
     scale, unit = 1.0, "step"
@@ -59,6 +59,8 @@ def _is_regression(comparison: "Comparison", limit: float) -> bool:
     ratio = comparison.ratio * scale
     lowest = comparison.interval[0] * scale if comparison.interval else ratio / (comparison.noise or 1.0)
     if ratio <= 1 + limit:
+        if comparison.comparable and (comparison.overall_ratio or 0.0) > max(1 + limit, 1.15 * ratio):
+            complain("NEW has lost time in validation or between epochs, which --fail-over does not judge.")
         return False
     over = f"NEW takes {ratio - 1:.0%} longer a {unit}, over the limit of {limit * 100:g}%"
     complain(f"{over}." if lowest > 1 else f"{over}, but that is within the noise, so it passes.")

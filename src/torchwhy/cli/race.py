@@ -1,12 +1,15 @@
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from ..errors import TorchwhyError
 from ..launch.folder import new_folder
 from .gate import all_option, conclude, limit_option
 from .output import as_typed, complain, file_option, format_option, show, steps_option
+from .sources import TakesSources
 
 if TYPE_CHECKING:
     from ..model import Run
@@ -18,7 +21,7 @@ def _even(_context: click.Context, _option: click.Parameter, pairs: int) -> int:
     return pairs
 
 
-@click.command(short_help="Run two commands in turn, and say which is slower and why.")
+@click.command(cls=TakesSources, short_help="Run two commands in turn, and say which is slower and why.")
 @click.argument("base")
 @click.argument("new")
 @steps_option
@@ -51,6 +54,9 @@ def race(
     from ..rules import compare_pairs, diagnose, side
 
     commands = [experiment.resolve_line(line) for line in (base, new)]
+    # Found now, and not once the verdict is there to be lost.
+    if file is not None and (file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK)):
+        raise TorchwhyError(f"Cannot write to {file}.")
     folder = new_folder("race")
     length = f"for {steps} steps" if steps else "to its end (--steps N shortens that)"
     notice = f"Each command will run {pairs} times, {length}, and write its own files every time."

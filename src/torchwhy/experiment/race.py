@@ -29,7 +29,7 @@ def resolve_line(line: str) -> list[str]:
         if len(command) > 1 and command[1].endswith(".py") and not Path(command[1]).exists():
             raise TorchwhyError(f"The script {command[1]} does not exist.")
         return command
-    python = shlex.quote(resolve_command(words[:1])[0]) + " " if re.fullmatch(r"[^=]*\.py", words[0]) else ""
+    python = shlex.quote(resolve_command(words[:2])[0]) + " " if re.fullmatch(r"[^=]*\.py|-m", words[0]) else ""
     return ["sh", "-c", python + line]
 
 
@@ -56,6 +56,9 @@ def _run_once(label: str, command: Sequence[str], folder: Path, steps: int | Non
         last = log.read_text(errors="replace").strip().splitlines()[-1:]
         raise TorchwhyError(f"{label} {how}{f' ({last[0][:200]})' if last else ''}; its output is in {log}.")
     try:
-        return readers.read(outcome.folder)[0]
+        run = readers.read(outcome.folder)[0]
     except TorchwhyError as error:
         raise TorchwhyError(f"{label}: {error}") from None
+    if run.failure or not run.complete:
+        raise TorchwhyError(f"{label} ended with {run.failure or 'its training unfinished'}; its output is in {log}.")
+    return run

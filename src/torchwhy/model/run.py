@@ -166,6 +166,8 @@ class Run:
     command: tuple[str, ...] = ()
     exit_status: int | None = None
     complete: bool = True
+    failure: str | None = None
+    """The type of the exception that ended it."""
     cut_short: bool = False
     """Whether `--steps` ended it."""
     diagnosed: bool = False

@@ -14,16 +14,24 @@ class CollectorPauses:
         # The callback is built from C functions alone. In one written in Python, a Ctrl-C that came during the
         # collection would be raised there, and the interpreter would discard it.
         # `max` calls its key on both of the collector's arguments, so a start and a stop leave two stamps each.
-        self._stamps: deque[tuple[int, float]] = deque(maxlen=4)
+        self._stamps: deque[tuple[int, float]] = deque(maxlen=4096)
         ticks = map(bool, map(self._stamps.append, zip(count(), iter(clock, None))))
         self._callback = partial(max, key=partial(next, ticks))
         gc.callbacks.append(self._callback)
 
-    def covers(self, moment: float) -> bool:
-        stamps = tuple(self._stamps)
-        if stamps and stamps[-1][0] % 4 == 1:  # Still collecting: a finalizer let go of the GIL.
-            return stamps[-1][1] <= moment
-        return len(stamps) == 4 and stamps[0][1] <= moment <= stamps[-1][1]
+    def share_of(self, start: float, end: float) -> float:
+        """How much of this stretch was spent collecting. One long call can hold many collections."""
+        if not self._stamps or (self._stamps[-1][1] < start and self._stamps[-1][0] % 4 == 3):
+            return 0.0
+        collecting, stopped = 0.0, end  # With no stop yet, a finalizer has let go of the GIL in mid-collection.
+        for number, moment in reversed(tuple(self._stamps)):
+            if number % 4 == 3:
+                stopped = min(moment, end)
+            elif number % 4 == 0:
+                collecting += max(0.0, stopped - max(moment, start))
+                if moment < start:
+                    break
+        return min(1.0, collecting / (end - start)) if end > start else 0.0
 
     def close(self) -> None:
         if self._callback in gc.callbacks:

@@ -135,6 +135,10 @@ class Recorder:
     def warn(self, text: str) -> None:
         self.writer.add("warning", text=text)
 
+    def note_failure(self, error: BaseException | None) -> None:
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+            self.writer.add("failure", window=self.windows.written, error=type(error).__name__)
+
     def fail(self, part: str, error: Exception) -> None:
         if os.environ.get(records.ENV_STRICT):
             raise error

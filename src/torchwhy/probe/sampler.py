@@ -67,13 +67,12 @@ class Sampler:
         stack, positions = read_stack(thread)
         # One wait is the sleep. Any more were for the GIL, so the training thread was holding it.
         held = _waits() - waits > 1
-        if self._collector.covers(due):
-            state = records.COLLECTING
-        else:
-            state = records.PYTHON if held else _scheduler_state(native_thread)
+        collecting = self._collector.share_of(due, time.perf_counter())
+        state = records.PYTHON if held else _scheduler_state(native_thread)
         now = self._timeline.clock()
-        if stack:
-            span.add_sample((self._stacks.number(stack), state), now - self._last)
+        for kind, share in ((state, 1 - collecting), (records.COLLECTING, collecting)):
+            if stack and share:
+                span.add_sample((self._stacks.number(stack), kind), share * (now - self._last))
         self._last = now
         positions.pop(thread, None)
         self._adapt_to(positions)

@@ -32,6 +32,8 @@ class Session:
         """Record until the process ends."""
         # A spawned child is most often a loader's worker. It is recorded only if it turns out to train.
         self.start(dormant=_is_spawned())
+        # The exit status may not show it, as in a shell's pipeline. This runs before `finish`.
+        atexit.register(lambda: self.recorder.note_failure(getattr(sys, "last_value", None)))
 
     def start(self, dormant: bool = False) -> None:
         Session.active = self

@@ -34,6 +34,7 @@ class Process:
     batches: list[tuple[int, Tensors]] = field(default_factory=list)
     slowest: list[SlowStep] = field(default_factory=list)
     stopwatches: list[tuple[int, str, Timing]] = field(default_factory=list)
+    failures: dict[int, str] = field(default_factory=dict)
     code: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -170,6 +171,9 @@ class _Reader:
     def _read_stopwatches(self, record: Json) -> None:
         for name, (calls, seconds) in record["values"].items():
             self._process.stopwatches.append((_count(record["window"]), name, Timing(_count(calls), _amount(seconds))))
+
+    def _read_failure(self, record: Json) -> None:
+        self._process.failures[_count(record["window"])] = str(record["error"])
 
     def _read_source(self, record: Json) -> None:
         self._process.code[str(record["file"])] = str(record["text"])

@@ -54,6 +54,9 @@ def _run(
     _describe_batch(work, settings, batches)
     work.setdefault("framework", "torch")
     complete = ongoing or process.ended is not None
+    failure = next((error for window, error in process.failures.items() if window in part), None)
+    if failure and not manifest.get("exit_status"):
+        notes = [*notes, f"The run ended with {failure}, so this may be only part of the training."]
     workers = _training_workers(folder, settings, work)
     origins = process.prevailing("origins", steps).items()
     return Run(
@@ -69,6 +72,7 @@ def _run(
         command=tuple(map(str, manifest["command"])),
         exit_status=manifest.get("exit_status"),
         complete=complete,
+        failure=failure,
         cut_short=process.end_reason == "step-limit",
         windows=tuple(windows),
         slowest_steps=tuple(step for step in process.slowest if step.step - 1 in steps),

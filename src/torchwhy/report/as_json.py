@@ -57,6 +57,7 @@ def describe(run: Run) -> dict[str, Any]:
         "command": run.command,
         "exit_status": run.exit_status,
         "complete": run.complete,
+        "failure": run.failure,
         "diagnosed": run.diagnosed,
         "wall_s": run.wall_s,
         "steps": run.steps,

@@ -35,7 +35,11 @@ def _sides(comparison: Comparison) -> Iterator[str]:
         parts = [run.name, counted(run.steps or 0, "step"), f"{duration(step_s)} a step"]
         if comparison.unit == "run":
             parts = [run.name, f"{duration(step_s)} in all"]
-        parts += [f"{duration(sample_s)} a sample"] if sample_s else []
+        parts += (
+            [f"{sample_s * 1000:.3g} ms a sample" if sample_s < 1 else f"{duration(sample_s)} a sample"]
+            if sample_s
+            else []
+        )
         parts += [str(run.work["device"])] if "device" in run.work else []
         yield from (style(line, bold=True) for line in paragraph(" · ".join(parts), f"{label}  "))
 
@@ -58,6 +62,8 @@ def _verdict(comparison: Comparison) -> Iterator[str]:
     if not comparison.comparable:
         yield from paragraph("The two runs do different work, so their times do not compare directly.")
     yield from paragraph(sentence)
+    if (sample := comparison.per_sample) and sample.base_s and sample.new_s and not comparison.comparable:
+        yield f"A sample takes {sample.new_s / sample.base_s:.2f}× as long."
     overall = comparison.overall_ratio
     if overall and not 1 / _WORTH_SAYING < overall / ratio < _WORTH_SAYING:
         yield from paragraph(f"With validation and the work between epochs, training takes {overall:.2f}× as long.")
@@ -112,7 +118,8 @@ def _table(comparison: Comparison, everything: bool) -> Iterator[str]:
     yield _header(f"Each {comparison.unit}")
     for part in sorted(comparison.phases.values(), key=lambda part: (part.gap_s is None, -_size(part))):
         yield _row(part)
-        yield from _inside(part, least_s, 1)
+        if _size(part) >= 2 * least_s:  # In a phase that hardly changed, the split is sampling noise.
+            yield from _inside(part, least_s, 1)
     one_sided = [part for part in comparison.phases.values() if part.gap_s is None]
     if one_sided:
         net_s = sum(part.new_s if part.new_s is not None else -(part.base_s or 0.0) for part in one_sided)

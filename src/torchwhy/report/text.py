@@ -120,7 +120,9 @@ def _phases(run: Run) -> Iterator[str]:
     listed = ", ".join(f"{name} {duration(time)}" for name, time in parts.items() if time > 0.005 * (run.wall_s or 0))
     yield ""
     compiling = f" Compiling took {duration(run.phases['compile'])} of that." if "compile" in run.phases else ""
-    yield from paragraph(f"{duration(run.wall_s or 0)} in all: {listed}.{compiling}")
+    alone = steady.step_s * steady.steps < 0.9 * steady.seconds
+    step = f" Without validation and the work between epochs, a step takes {duration(steady.step_s)}." * alone
+    yield from paragraph(f"{duration(run.wall_s or 0)} in all: {listed}.{compiling}{step}")
 
 
 def _bars(phases: Mapping[str, float], steps: int) -> Iterator[str]:

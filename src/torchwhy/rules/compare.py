@@ -6,14 +6,15 @@ from dataclasses import replace
 from ..analysis import breakdown, imported, settings, verdict, warmup, work
 from ..analysis.breakdown import Side
 from ..errors import TorchwhyError
-from ..model import Comparison, Part, Run
-from ..model.units import counted
+from ..model import Comparison, Finding, Part, Run
+from ..model.units import counted, percent
 from .engine import FEWEST_STEADY_STEPS
 from .gap import explain
 from .rule import Gap
 
 # Where the time of a phase that a source cannot see is to be found.
 _HOSTS = ("forward", "other")
+_LOST_APART = 1.15
 
 
 def compare(base: Run, new: Run) -> Comparison:
@@ -92,17 +93,38 @@ def _compare(base: Side, new: Side, pair_ratios: Sequence[float]) -> Comparison:
         noise=noise,
         interval=interval,
         pair_ratios=tuple(pair_ratios),
-        overall_ratio=(new.steady.seconds / new.steady.steps) / (base.steady.seconds / base.steady.steps),
+        overall_ratio=_overall_ratio(base, new),
         per_sample=_per_sample(base, new),
         work=tuple(differences),
         phases=phases,
         apart=tuple(breakdown.apart(base, new)),
         settings=tuple(settings.by_relevance(changes, gap.growth, slow.run)),
-        findings=tuple(findings),
+        findings=(*findings, *_apart_from_the_step(base, new, ratio, findings)),
         unexplained_s=max(0.0, gap.seconds - explained) if gap.real else None,
-        warnings=tuple(_warnings(base.run, new.run, phases, unchecked)),
+        warnings=(*_drift(gap), *_warnings(base.run, new.run, phases, unchecked)),
         rows=tuple(imported.changed_rows(base.run, new.run)),
     )
+
+
+def _overall_ratio(base: Side, new: Side) -> float:
+    return (new.steady.seconds / new.steady.steps) / (base.steady.seconds / base.steady.steps)
+
+
+def _apart_from_the_step(base: Side, new: Side, ratio: float, named: Sequence[Finding]) -> Iterator[Finding]:
+    """Where NEW lost time in validation or between epochs, the findings that it has and BASE has not."""
+    if _overall_ratio(base, new) / ratio > _LOST_APART:
+        known = {finding.cause for finding in (*named, *base.run.findings)}
+        for finding in new.run.findings:
+            if finding.cause not in known and finding.step_cost_s:
+                yield replace(finding, share=None, evidence=f"This is in NEW, apart from the step. {finding.evidence}")
+
+
+def _drift(gap: Gap) -> Iterator[str]:
+    if gap.real and not gap.work and (gap.drift - 1) * gap.fast.steady.step_s > gap.seconds / 2:
+        yield (
+            f"Every phase takes at least {percent(gap.drift - 1)} longer in the slower run, "
+            "as it would on a slower or busier machine."
+        )
 
 
 def _growth(phases: Mapping[str, Part], sign: int) -> dict[str, float]:

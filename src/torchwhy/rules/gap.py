@@ -89,7 +89,7 @@ def _grown_claims(rule: Rule, gap: Gap, slow: Sequence[Claim], fast: Sequence[Cl
                 yield Explanation(replace(claim, slices=()), _by_phase(gap.slow, pieces), suspected=True)
             continue
         earlier = [piece for other in same for piece in other.slices]
-        before = _by_phase(gap.fast, earlier, same[0].part if same else 1.0)
+        before = _by_phase(gap.fast, earlier, gap.drift * (same[0].part if same else 1.0))
         after = _by_phase(gap.slow, pieces, claim.part)
         growth = {phase: time - before.get(phase, 0.0) for phase, time in after.items()}
         yield Explanation(replace(claim, slices=pieces, location=_line_that_grew(gap, claim, earlier)), growth)

@@ -127,6 +127,13 @@ class Gap:
     def seconds(self) -> float:
         return self.slow.steady.step_s - self.fast.steady.step_s
 
+    @property
+    def drift(self) -> float:
+        """The factor by which every sizeable phase grew, as on a slower machine. No one cause explains that much."""
+        times = ((self.slow.phase_s(phase), self.fast.phase_s(phase)) for phase in self.fast.run.phases)
+        ratios = [slow / fast for slow, fast in times if slow and fast and fast >= 0.05 * self.fast.steady.step_s]
+        return max(1.0, min(ratios)) if len(ratios) > 1 else 1.0
+
     def growth_under(self, setting: str) -> dict[str, float]:
         """The growth that a change in this setting could explain. With unequal work, it could explain none."""
         if not self.real or self.work or all(change.name != setting for change in self.changes):

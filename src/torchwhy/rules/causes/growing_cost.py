@@ -2,7 +2,7 @@
 
 The rule compares the first and last thirds of the steady state. One phase has to grow steadily, and far more than the
 others do: a machine that slows down slows them all. Batches must not have grown. The line is the one in that phase
-that grew most. The cost is that line's or, if it is the model's own, the time above the early level.
+that grew most. The cost is the time above the early level. L-BFGS is exempt: its history grows, but to a bound.
 """
 
 import math
@@ -25,11 +25,11 @@ def _batches_grew(run: Run) -> bool:
 
 def check(evidence: Evidence) -> Iterator[Claim]:
     parts = thirds(evidence.steady_windows)
-    if not parts or _batches_grew(evidence.run):
+    if not parts or _batches_grew(evidence.run) or "LBFGS" in str(evidence.run.work.get("optimizers")):
         return
     early, middle, late = (per_step(part, lambda piece: piece.span.phase) for part in parts)
     early_step, late_step = sum(early.values()), sum(late.values())
-    for phase in late.keys() & early.keys() & middle.keys():
+    for phase in sorted(late.keys() & early.keys() & middle.keys()):
         rest_early, rest_late = early_step - early[phase], late_step - late[phase]
         drift = max(1.0, rest_late / rest_early) if rest_early > 0.02 * early_step else 1.0
         growth = late[phase] - drift * early[phase]
@@ -48,12 +48,8 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         line = max(gains, key=gains.__getitem__, default=None)
         line = line if line and gains[line] > growth / 3 else None
         pieces = [piece for piece in evidence.slices if piece.span.phase == phase and piece.span.scope == "step"]
-        # A line that grew is all overhead. Of a whole phase, only what is above the early level is.
-        own = [
-            piece
-            for piece in pieces
-            if line and piece.own_frame == line and phase != "backward" and not piece.runs_module
-        ]
+        above_early_s = evidence.step_s(pieces) - early[phase]
+        pieces = [piece for piece in pieces if line is None or piece.own_frame == line]
         yield Claim(
             "Steps get slower as the run goes on",
             f"The {phase} phase went from {duration(early[phase])} a step in the first third "
@@ -61,8 +57,8 @@ def check(evidence: Evidence) -> Iterator[Claim]:
             f"and the whole step from {duration(early_step)} to {duration(late_step)}.",
             "Look for a history or a graph that is added to on every step and then gone through, and bound it.",
             evidence.code.locate(line),
-            own or pieces,
-            part=1.0 if own else max(0.0, 1 - early[phase] / (evidence.step_s(pieces) or math.inf)),
+            pieces,
+            part=min(1.0, above_early_s / (evidence.step_s(pieces) or math.inf)),
             key=phase,
         )
 

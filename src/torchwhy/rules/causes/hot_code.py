@@ -74,7 +74,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         return frame and (frame.file, evidence.code.function_at(frame))
 
     for (_, function), pieces in grouped(avoidable, function_of).items():
-        name = "The script's own code" if function.startswith("<") else f"{function}()"
+        name = "The script's own code" if function.startswith("<") else f"Code in {function}()"
         phase = next(iter(grouped(pieces, lambda piece: piece.span.phase)))
         library = next(iter(grouped(pieces, _library)))
         if state_share(pieces, "blocked") > 0.5:

@@ -1,8 +1,8 @@
 """The loop waits for its batches.
 
 The rule uses the timed `data` phase, and points at the hottest line of the dataset, sampler or collate function, inside
-a worker too. Some wait is normal when batches load in the training process, so it takes a fifth of the time to be a
-finding. More workers are advised only where cores are idle, or where loading waits rather than computes.
+a worker too. Some wait is normal, and one of under 2 ms a step has to be 40% of the time. More workers are advised only
+where a batch takes longer to make than to send, and cores are idle or loading waits rather than computes.
 """
 
 from collections.abc import Iterator
@@ -10,6 +10,10 @@ from collections.abc import Iterator
 from ...analysis.ledger import Slice, seconds, state_share
 from ...model.units import counted
 from ..rule import Claim, Evidence, Rule, Turn
+
+_SHORT_WAIT_S = 0.002
+_SHARE_FOR_A_SHORT_WAIT = 0.4
+_WORTH_A_WORKER_S = 0.005
 
 
 def _in_dataset(piece: Slice) -> bool:
@@ -21,6 +25,9 @@ def _in_dataset(piece: Slice) -> bool:
 def check(evidence: Evidence) -> Iterator[Claim]:
     run = evidence.run
     pieces = evidence.where(lambda piece: piece.span.phase == "data")
+    wait_s = evidence.step_s(pieces)
+    if wait_s < _SHORT_WAIT_S and evidence.share(pieces) < _SHARE_FOR_A_SHORT_WAIT:
+        return
     own = [piece for piece in pieces if _in_dataset(piece)]
     loading = [piece for piece in pieces if piece.passes_through("torch/utils/data/_utils/fetch.py")] or own
     workers = run.settings.get("loader.num_workers", 0)
@@ -39,7 +46,9 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     else:
         cause = f"Batches load {place}, where samples are fetched and collated one at a time."
         remedy = "If the data is in memory, index whole batches at once"
-    more_workers = f"; or raise num_workers (now {workers})" if idle_cores >= 1 or waits else ""
+    more_workers = (
+        f"; or raise num_workers (now {workers})" if wait_s >= _WORTH_A_WORKER_S and (idle_cores >= 1 or waits) else ""
+    )
     yield Claim("The loop waits for its input", cause, f"{remedy}{more_workers}.", location, pieces)
 
 

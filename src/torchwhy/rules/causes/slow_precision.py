@@ -28,10 +28,14 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         if why := _why_slow(run, dtype):
             by_trainer = evidence.lightning and not str(run.settings.get("trainer.precision")).startswith("32")
             in_source = evidence.code.only_line_with(_SPELLINGS[dtype]) or evidence.code.only_call_of("autocast")
+            # The dtype is often spelled nowhere, having come from NumPy.
+            in_source = in_source or evidence.own_line(evidence.where(lambda piece: piece.span.phase == "forward"))
             yield Claim(
                 f"The model computes in {dtype}",
                 why,
-                'Pass precision="32-true" to the Trainer (32 before Lightning 2.0).' if by_trainer else "Use float32.",
+                'Pass precision="32-true" to the Trainer (32 before Lightning 2.0).'
+                if by_trainer
+                else "Use float32 for the model and its inputs. NumPy makes float64 unless told otherwise.",
                 evidence.trainer_argument("precision") if by_trainer else in_source,
                 evidence.arithmetic(),
                 part=0.5,
