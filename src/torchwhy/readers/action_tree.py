@@ -15,6 +15,7 @@ _SANITY_BATCHES = 2
 _ROUNDING = 0.005
 _WORTH_SAYING = 0.1
 _LARGE_REMAINDER = 0.2
+_MOST_HIDDEN_VALIDATION = 0.05
 _CLOSURE = ("closure", "outer closure", "optimizer", "batch", "epoch")
 # The roles that can hold each role, innermost first. It goes under the first of them that the table has.
 _HOLDERS: dict[str, tuple[str, ...]] = {
@@ -43,9 +44,20 @@ _ONLY_FOR_EVALUATION = (
 _PARENTS = ("epoch", "batch", "optimizer", "backward", "to device")
 
 
-def nest(form: str, printed: Sequence[Row], wall_s: float | None, stage: str = "", inclusive: bool = True) -> Run:
-    """A run from the rows of one report. Without `inclusive`, a parent has only the time before its first child."""
-    return _Tree(printed, wall_s, stage, inclusive).run(form)
+def nest(
+    form: str,
+    printed: Sequence[Row],
+    wall_s: float | None,
+    stage: str = "",
+    inclusive: bool = True,
+    lost_row_s: float = 0.0,
+) -> Run:
+    """A run from the rows of one report.
+
+    Without `inclusive`, a parent has only the time before its first child. `lost_row_s` is the most that any one row
+    missing from the report could hold.
+    """
+    return _Tree(printed, wall_s, stage, inclusive).run(form, lost_row_s)
 
 
 class _Tree:
@@ -191,12 +203,27 @@ class _Tree:
     def _inside(self, holder: str) -> list[str]:
         return [role for role in self._rows if self._holder(role) == holder and role not in self._uncounted]
 
-    def run(self, form: str) -> Run:
+    def _rest_of_epoch(self) -> float:
+        return sum(time.seconds for span, time in self._spans.items() if span.name == "run_training_epoch")
+
+    def _may_hide_validation(self, lost_row_s: float) -> bool:
+        """Validation runs inside the epoch, so without its rows it would pass for a part of each step."""
+        lost = (not self._has("outer evaluation", "evaluation"), not self._has("evaluation fetch"))
+        hidden_s = min(self._rest_of_epoch(), sum(lost_row_s for is_lost in lost if is_lost))
+        return hidden_s > _MOST_HIDDEN_VALIDATION * self._total("epoch")
+
+    def run(self, form: str, lost_row_s: float) -> Run:
         rows = (*self._walk(None, None, 0, False), *self._own)
         phases = self._phases()
         steps = self._calls("batch", "outer forward", "forward")
         # Before 1.1 no row holds a whole step, but its parts are all there.
         whole_steps = self._has("epoch", "batch") or all(map(self._has, ("fetch", "outer forward", "backward")))
+        if self._may_hide_validation(lost_row_s):
+            whole_steps = False
+            self._warnings.append(
+                "The rows that are cut off may be validation's, which runs inside the epoch, so the time of a step is "
+                "unknown. The whole table would give it."
+            )
         windows = [Window(0, 0, self._spans)] if phases else []
         if phases and steps and whole_steps and self._inclusive:
             once = {span: time for span, time in self._spans.items() if span.scope in ("startup", "shutdown")}
@@ -237,7 +264,7 @@ class _Tree:
             yield "Actions with names of your own may overlap any other, so they are in no phase."
         elif self._own:
             yield "None of these actions is Lightning's, so how they nest and their phases are unknown."
-        rest_s = sum(time.seconds for span, time in self._spans.items() if span.name == "run_training_epoch")
+        rest_s = self._rest_of_epoch()
         if phases and self._has("epoch") and "data" not in phases and self._inclusive:
             why = (
                 "Lightning 1.6 has no row for it" if self._releases.last == (1, 6) else "its row is missing, as in 1.6"

@@ -24,7 +24,7 @@ class SimpleTable(Table):
 
     def __init__(self, extended: bool, separator: str = "|") -> None:
         super().__init__()
-        self._extended, self._separator = extended, separator
+        self.extended, self._separator = extended, separator
         self._by_name: dict[str, Row] = {}
         self._implied_total_s: float | None = None
         self.all_calls: int | None = None
@@ -43,7 +43,7 @@ class SimpleTable(Table):
     def add(self, line: str) -> bool:
         separator = self._separator
         cells = line.strip(" |").replace(" %", "%").split(separator)
-        wanted = 4 if self._extended else 2
+        wanted = 4 if self.extended else 2
         figures: list[str] = []
         # From the right, as a callback's name can hold any character.
         while len(cells) > 1 and len(figures) < wanted and _CELL.fullmatch(cells[-1].strip()):
@@ -58,7 +58,7 @@ class SimpleTable(Table):
             figures.pop()  # The line was cut, perhaps in the middle of this figure.
         self._fenced |= closed
         numbers = [float(figure) if figure[0].isdigit() else None for figure in figures] + [None] * wanted
-        taken = self._extended_row(name, *numbers[:4]) if self._extended else self._short_row(name, *numbers[:2])
+        taken = self._extended_row(name, *numbers[:4]) if self.extended else self._short_row(name, *numbers[:2])
         self.unread += not taken and name not in self._by_name and role_of(name) is not None
         return taken
 
@@ -111,7 +111,7 @@ def simple_run(table: SimpleTable, earlier: SimpleTable | None) -> Run:
             f"This {stage} table also holds an earlier fit, whose report is missing or cut short. "
             "Only the rows that cannot be the fit's are kept."
         )
-    run = nest("simple", rows, wall_s, stage)
+    run = nest("simple", rows, wall_s, stage, lost_row_s=_largest_lost_row(table))
     return replace(run, warnings=(*notes, *run.warnings))
 
 
@@ -121,6 +121,13 @@ def _cut_off(table: SimpleTable) -> Iterator[str]:
     # Every whole table ends with hooks that run once.
     if (table.all_calls or 0) > listed or (roles and not any(role.scope in ("startup", "shutdown") for role in roles)):
         yield "The table is cut short. The time of its missing rows stays in the rows that hold them."
+
+
+def _largest_lost_row(table: SimpleTable) -> float:
+    """An extended table is sorted, so a row that it lost is no larger than any that it kept."""
+    if not any(_cut_off(table)):
+        return 0.0
+    return min(row.total_s for row in table.rows) if table.extended else math.inf
 
 
 def _continues(earlier: SimpleTable, later: SimpleTable) -> bool:

@@ -1,0 +1,49 @@
+"""Reports that were cut, repeated or interrupted give the same figures as whole ones, or none."""
+
+import pytest
+from helpers import as_json, invoke
+from reports import (
+    FETCH,
+    MODERN,
+    OPERATORS,
+    SAVER,
+    STRATEGY,
+    UPDATE,
+    advanced,
+    figures,
+    pstats,
+    read,
+    read_all,
+    simple,
+    warns,
+    write,
+)
+
+VALIDATING = {
+    "run_training_epoch": (2, 90.0),
+    "run_training_batch": (100, 40.0),
+    UPDATE: (100, 39.0),
+    STRATEGY + "validation_step": (200, 25.0),
+    STRATEGY + "backward": (100, 20.0),
+    "[_EvaluationLoop].val_next": (200, 15.0),
+    STRATEGY + "training_step": (100, 14.0),
+    FETCH: (100, 8.0),
+    "[LightningModule]Net.setup": (1, 0.1),
+}
+
+
+def top(text, rows):
+    return "\n".join(text.split("\n")[: 5 + rows])
+
+
+@pytest.mark.parametrize("rows", range(2, len(VALIDATING)))
+def test_a_cut_table_is_never_slower_than_itself(rows):
+    whole = simple(VALIDATING)
+    result = invoke("diff", write(whole), write(top(whole, rows), "cut.txt"), "--fail-over", "10%")
+    assert result.exit_code == (2 if rows < 6 else 0)
+    assert ("no time for a whole step" in result.stderr) == (rows < 6)
+
+
+def test_a_table_that_lacks_only_small_rows_keeps_its_step():
+    actions = {name: cell for name, cell in VALIDATING.items() if "val" not in name} | {SAVER: (2, 0.01)}
+    assert read(top(simple(actions), len(actions) - 1)).steady.step_s == pytest.approx(0.9)
