@@ -19,6 +19,9 @@ from reports import (
     write,
 )
 
+from torchwhy.analysis.settings import changes
+from torchwhy.model import Run
+
 VALIDATING = {
     "run_training_epoch": (2, 90.0),
     "run_training_batch": (100, 40.0),
@@ -47,3 +50,18 @@ def test_a_cut_table_is_never_slower_than_itself(rows):
 def test_a_table_that_lacks_only_small_rows_keeps_its_step():
     actions = {name: cell for name, cell in VALIDATING.items() if "val" not in name} | {SAVER: (2, 0.01)}
     assert read(top(simple(actions), len(actions) - 1)).steady.step_s == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "changed"),
+    [
+        ("2.0 or later", "1.6 or later", False),
+        ("1.6.2", "1.6", False),
+        ("1.7 to 1.9", "1.9.5", False),
+        ("1.7 to 1.9", "2.0 or later", True),
+        ("1.6.2", "1.6.4", True),
+    ],
+)
+def test_releases_differ_only_if_they_cannot_be_the_same(before, after, changed):
+    base, new = (Run("", None, None, {}, settings={"lightning_release": release}) for release in (before, after))
+    assert bool(changes(base, new)) == bool(changes(new, base)) == changed

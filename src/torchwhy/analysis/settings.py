@@ -1,5 +1,7 @@
 """What changed in the settings, and which phases each could have slowed."""
 
+import math
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -51,7 +53,24 @@ def changes(base: Run, new: Run) -> list[Change]:
     # An unset variable is known to be unset. Any other absent setting is one that this side could not record.
     recorded = bool(base.command and new.command)
     names = [n for n in {**before, **after} if (n in before and n in after) or (recorded and n.startswith("env."))]
-    return [Change(name, before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)]
+    return [
+        Change(name, before.get(name), after.get(name))
+        for name in names
+        if _differ(name, before.get(name), after.get(name))
+    ]
+
+
+def _differ(name: str, before: Any, after: Any) -> bool:
+    if name != "lightning_release" or before == after:
+        return bool(before != after)
+    (first, last), (other_first, other_last) = _releases(str(before)), _releases(str(after))
+    return last < other_first or other_last < first
+
+
+def _releases(text: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The bounds of `1.6.2`, `1.6`, `1.6 to 1.9` or `1.6 or later`."""
+    named = [tuple(map(float, version.split("."))) for version in re.findall(r"\d+(?:\.\d+)+", text)] or [()]
+    return named[0], (math.inf,) if text.endswith("or later") else (*named[-1], math.inf)
 
 
 def _values(run: Run) -> dict[str, Any]:
