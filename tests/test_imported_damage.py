@@ -65,3 +65,41 @@ def test_a_table_that_lacks_only_small_rows_keeps_its_step():
 def test_releases_differ_only_if_they_cannot_be_the_same(before, after, changed):
     base, new = (Run("", None, None, {}, settings={"lightning_release": release}) for release in (before, after))
     assert bool(changes(base, new)) == bool(changes(new, base)) == changed
+
+
+FUNCTIONS = [
+    (1, 1.0, 10.0, "train.py:1(loop)"),
+    (50, 5.0, 5.0, "torch/_tensor.py:566(backward)"),
+    (50, 3.0, 3.0, "torch/utils/data/dataloader.py:720(__next__)"),
+    (50, 1.0, 1.0, "{built-in method torch.relu}"),
+]
+REPORTS = {
+    "simple": simple(VALIDATING),
+    "advanced": advanced(),
+    "operators": OPERATORS,
+    "cprofile": pstats(10, FUNCTIONS),
+}
+
+
+def each_line(text, *prefixes):
+    return "\n".join(prefix + line for line in text.split("\n") for prefix in prefixes)
+
+
+@pytest.mark.parametrize("form", REPORTS)
+def test_a_line_printed_twice_counts_once(form):
+    assert figures(read(each_line(REPORTS[form], "", ""))) == figures(read(REPORTS[form]))
+
+
+@pytest.mark.parametrize("form", REPORTS)
+@pytest.mark.parametrize("label", ["{}: ", "[rank{}]:", "[1,{}]<stdout>:"])
+def test_interleaved_ranks_are_read_apart(form, label):
+    runs = read_all(each_line(REPORTS[form], label.format(0), label.format(1)))
+    assert [run.work["rank"] for run in runs] == [0, 1]
+    assert [figures(run) for run in runs] == [figures(read(REPORTS[form]))] * 2
+
+
+def test_self_times_beyond_the_total_are_repaired_or_warned_of():
+    repeated = read(pstats(10, FUNCTIONS * 2))
+    assert repeated.rows == read(REPORTS["cprofile"]).rows
+    assert not warns(repeated, "add up to more")
+    assert warns(read(OPERATORS.replace("total: 10.000s", "total: 4.000s")), "add up to more")

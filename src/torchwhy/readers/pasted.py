@@ -6,7 +6,8 @@ Every run of white space becomes one space, since web pages do that anyway: each
 import html
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 from . import limits
 from .limits import MB, Refused
@@ -21,6 +22,9 @@ _ENTITY = re.compile(r"&(?:nbsp|lt|gt|amp|quot|#\d{1,5}|#x[0-9a-fA-F]{1,4});")
 _MARKUP = re.compile(r"`+|\*\*|\\(?=[_\[\]*#|<>])|</?(?:pre|code|b|strong|p|tr|t[dh]|details|summary)>")
 _BREAK = re.compile(r"<br ?/?>|</tr>")
 _QUOTED_TABLE = re.compile(r"Mean duration|Self CPU|tottime")
+# As srun, torchrun and mpirun label the output of each process.
+_RANK = re.compile(r"(?:\[(?:rank|default|\d+,))?(\d{1,6})(?:: |:$|\](?:<std(?:out|err)>)?: ?)")
+_FEWEST_LINES_OF_A_RANK = 3
 _LINE = re.compile(r"[^\r\n\x85\u2028]+")
 
 
@@ -72,3 +76,18 @@ def without_prefix(before_header: str) -> Callable[[str], str]:
         return lambda line: line
     pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"\d+", prefix))))
     return lambda line: line[found.end() :].lstrip() if (found := pattern.match(line)) else line
+
+
+def by_rank(lines: Sequence[str]) -> dict[str | None, Sequence[str]]:
+    """Each process's lines without their label, if several printed tables. An unlabelled line goes with the last."""
+    ranks: dict[str, list[str]] = defaultdict(list)
+    rank = "0"
+    for line in lines:
+        if label := _RANK.match(line):
+            rank, line = label[1], line[label.end() :]
+        ranks[rank] += [line] if line else []
+    # Line numbers look like labels, but never recur.
+    printing = sum(
+        len(own) >= _FEWEST_LINES_OF_A_RANK and any(map(_QUOTED_TABLE.search, own)) for own in ranks.values()
+    )
+    return {rank: ranks[rank] for rank in sorted(ranks, key=int)} if printing > 1 else {None: lines}

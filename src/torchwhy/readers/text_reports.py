@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import groupby
 
 from ..model import Run
 from ..model.units import counted
@@ -11,7 +12,7 @@ from .function_table import FunctionTable, IdeTable, advanced_run, profile_run
 from .lightning_release import with_defaults
 from .limits import Refused
 from .operator_table import OperatorTable, operator_run
-from .pasted import without_prefix
+from .pasted import by_rank, without_prefix
 from .simple_table import SimpleTable, simple_run
 from .surroundings import Surroundings
 from .table import Heading, Table
@@ -21,11 +22,20 @@ _SECTION = re.compile(r"Profile stats for: (.+?)(?: rank: (\d{1,6}))?$")
 _RULE = re.compile(r"[-=:|+ .…─]*")
 # More than any issue names, and few enough to check against every report.
 _MOST_VERSIONS = 50
+_MOST_OF_TOTAL = 1.05
+_PSTATS_ROUNDING_S = 0.0005
 
 
 def read_text(lines: Iterable[str]) -> list[Run]:
     surroundings = Surroundings()
-    tables = list(_tables(lines, surroundings))
+    tables = []
+    for rank, own in by_rank(list(lines)).items():
+        # A logger with two handlers prints every line twice.
+        for table in _tables((line for line, _ in groupby(own)), surroundings):
+            table.heading.rank = table.heading.rank or rank
+            tables.append(table)
+    for table in filter(_exceeds_its_total, tables):
+        table.rows = list(dict.fromkeys(table.rows))
     filled = [
         one for one in tables if len(one.rows) >= one.fewest_rows or (one.heading.action and one.total_s is not None)
     ]
@@ -33,6 +43,12 @@ def read_text(lines: Iterable[str]) -> list[Run]:
         raise Refused(f"has the header of a table ({tables[0].KIND}), but no row under it in the form that was printed")
     versions = surroundings.versions if len(surroundings.versions) <= _MOST_VERSIONS else set()
     return [with_defaults(run, versions) for run in _runs(filled)]
+
+
+def _exceeds_its_total(table: Table) -> bool:
+    listed_s = sum(row.self_s or 0.0 for row in table.rows)
+    rounding_s = _PSTATS_ROUNDING_S * len(table.rows) if isinstance(table, FunctionTable) else 0.0
+    return table.total_s is not None and listed_s > _MOST_OF_TOTAL * table.total_s + rounding_s > 0
 
 
 def _tables(lines: Iterable[str], surroundings: Surroundings) -> Iterator[Table]:
@@ -109,11 +125,12 @@ def _reports(tables: Iterable[Table]) -> Iterator[list[Table]]:
 
 
 def _runs(tables: Iterable[Table]) -> Iterator[Run]:
-    earlier = None
+    earlier: SimpleTable | None = None
     for report in _reports(tables):
         first, heading = report[0], report[0].heading
         if isinstance(first, SimpleTable):
-            run, earlier = simple_run(first, earlier), first
+            same_process = earlier is not None and earlier.heading.rank == heading.rank
+            run, earlier = simple_run(first, earlier if same_process else None), first
         elif isinstance(first, OperatorTable):
             run = operator_run([table for table in report if isinstance(table, OperatorTable)])
         else:
@@ -123,4 +140,9 @@ def _runs(tables: Iterable[Table]) -> Iterator[Run]:
         work.update({"rank": int(heading.rank)} if heading.rank else {})
         unread = sum(table.unread for table in report)
         notes = [f"{counted(unread, 'row')} could not be read, being cut off or damaged."] if unread else []
+        if any(map(_exceeds_its_total, report)):
+            notes.append(
+                "The rows' self times add up to more than the table's total. Some are repeated, wrongly timed or from "
+                "another table, so any time or share here may be too large."
+            )
         yield replace(run, work=work, settings=heading.settings, warnings=(*notes, *run.warnings))
