@@ -103,3 +103,16 @@ def test_self_times_beyond_the_total_are_repaired_or_warned_of():
     assert repeated.rows == read(REPORTS["cprofile"]).rows
     assert not warns(repeated, "add up to more")
     assert warns(read(OPERATORS.replace("total: 10.000s", "total: 4.000s")), "add up to more")
+
+
+def updating(times):
+    return simple({**MODERN, UPDATE: (times, 0.69 * times)})
+
+
+@pytest.mark.parametrize(("updates", "accumulation"), [(100, 1), (50, 2), (26, 4), (6, None)])
+def test_accumulation_comes_from_the_call_counts(updates, accumulation):
+    assert read(updating(updates)).work.get("accumulation") == accumulation
+
+
+def test_accumulation_on_one_side_is_unequal_work():
+    assert not as_json("diff", write(updating(100)), write(updating(26), "new.txt"))["comparable"]

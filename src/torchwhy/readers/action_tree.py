@@ -1,5 +1,6 @@
 """Nest Lightning's actions, whose printed times include one another, and so get exclusive phases."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -82,6 +83,7 @@ class _Tree:
         self._uncounted = {"anywhere"} if inclusive else set()
         self._warnings: list[str] = []
         self._spans: dict[Span, Timing] = {}
+        self._manual = False
         self._fit_to_release()
         self._fit_to_optimization()
         self._fit_to_validation()
@@ -143,6 +145,7 @@ class _Tree:
             )
 
     def _optimize_manually(self) -> None:
+        self._manual = True
         for role in ("optimizer", "backward", "zero grad", "zero grad hook"):
             self._holders[role] = ("forward",)
         self._holders["backward hook"] = ("backward", "forward")
@@ -165,6 +168,17 @@ class _Tree:
             f"Gradients are accumulated{counts}, so optimizer_step holds only some of the forward and backward passes. "
             "The optimizer phase is what they leave of run_training_batch, overhead included."
         )
+
+    def _accumulation(self) -> int | None:
+        """The steps to an update, where the calls allow just one number. An epoch's last update may have fewer."""
+        steps, updates = self._calls("batch", "outer forward", "forward"), self._calls("optimizer")
+        # With several optimizers, or one that reruns its closure, forward runs more than once in a step.
+        if self._manual or not steps or not updates or (self._calls("forward") or steps) != steps:
+            return None
+        if math.isclose(steps / updates, round(steps / updates), rel_tol=_ROUNDING):
+            return round(steps / updates)
+        epochs, fewest = self._calls("epoch") or updates, math.ceil(steps / updates)
+        return fewest if epochs < updates < steps and (steps - epochs) // (updates - epochs) == fewest else None
 
     def _fit_to_validation(self) -> None:
         """The sanity check has validation's row names, but runs before the epoch."""
@@ -229,13 +243,14 @@ class _Tree:
             once = {span: time for span, time in self._spans.items() if span.scope in ("startup", "shutdown")}
             recurring = {span: time for span, time in self._spans.items() if span not in once}
             windows = [Window(0, 0, once), Window(steps, self._calls("epoch") or 0, recurring)]
+        work = {"framework": "lightning" if self._roles else None, "accumulation": self._accumulation()}
         return Run(
             name="",
             wall_s=self._wall_s,
             steps=steps,
             phases=phases,
             rows=rows,
-            work={"framework": "lightning"} if self._roles else {},
+            work={name: value for name, value in work.items() if value},
             warnings=(*self._warnings, *self._blind_spots(phases)),
             windows=tuple(windows),
             format=form,
