@@ -116,3 +116,32 @@ def test_accumulation_comes_from_the_call_counts(updates, accumulation):
 
 def test_accumulation_on_one_side_is_unequal_work():
     assert not as_json("diff", write(updating(100)), write(updating(26), "new.txt"))["comparable"]
+
+
+@pytest.mark.parametrize(
+    ("form", "before"),
+    [("simple", "validation_step"), ("operators", "Block 0"), ("operators", "Self CPU time"), ("cprofile", "__next__")],
+)
+def test_a_table_resumes_after_a_long_interruption(form, before):
+    lines = REPORTS[form].split("\n")
+    at = next(index for index, line in enumerate(lines) if before in line)
+    lines[at:at] = [f"UserWarning: number {number}" for number in range(30)]
+    run, whole = read("\n".join(lines)), read(REPORTS[form])
+    assert (figures(run), run.profiled_s) == (figures(whole), whole.profiled_s)
+
+
+def test_a_row_from_elsewhere_does_not_resume_a_table():
+    prose = "".join(f"Remark {number}.\n" for number in range(30))
+    assert (
+        read(REPORTS["cprofile"] + prose + "9 8.000 0.889 8.000 0.889 other.py:1(slow)").rows
+        == read(REPORTS["cprofile"]).rows
+    )
+
+
+def test_wrapped_function_names_are_joined():
+    wrapped = REPORTS["cprofile"].replace("(__next", "(\n__next").replace("(backward", "(back\nward")
+    assert figures(read(wrapped)) == figures(read(REPORTS["cprofile"]))
+
+
+def test_a_profile_claims_only_the_phases_that_it_found():
+    assert warns(read(pstats(10, FUNCTIONS[:2])), "Only backward")

@@ -21,6 +21,7 @@ _ROW = re.compile(
     rf"(?<![^ |])({COUNT})(?:/{COUNT})?[ |]+({_SECONDS})[ |]+{_SECONDS}[ |]+({_SECONDS})[ |]+{_SECONDS}[ |]+([^ |].*)"
 )
 _CUT_ROW = re.compile(rf"{COUNT}(?:/{COUNT})? {_SECONDS} ")
+_WHOLE_NAME = re.compile(r".*:\d+\([^ ()]+\)|\{[^{}]*\}")
 _WHOLE = r"([0-9]{1,3}(?:,[0-9]{3}){1,3}|[0-9]{1,12})"
 _SHARE = r"(?: [0-9]{1,3}[.,][0-9]{1,2} ?%)?"
 # Only a built-in's name has spaces. Any other would be hiding a figure, as of a number written 9 000.
@@ -42,6 +43,11 @@ class FunctionTable(Table):
             calls, own, total, name = found.groups()
             self.rows.append(Row("function", name.rstrip(" |"), int(calls), float(total), float(own)))
             return True
+        if self.rows and not _WHOLE_NAME.fullmatch(start := self.rows[-1].name):
+            wrapped = start.startswith("{") or " " not in line
+            if wrapped and _WHOLE_NAME.fullmatch(start + line):
+                self.rows[-1] = replace(self.rows[-1], name=start + line)
+                return True
         self.unread += bool(_CUT_ROW.match(line))
         return "Ordered by:" in line or "List reduced from" in line
 
@@ -78,7 +84,11 @@ def profile_run(rows: Sequence[Row], total_s: float | None) -> Run:
         seconds = {}
     else:
         seconds["other"] = total_s - sum(seconds.values())
-        warnings.append("Only data, which includes validation's, and backward can be told apart. Forward is in other.")
+        warnings.append(
+            "Only data, which includes validation's, and backward can be told apart. Forward is in other."
+            if "data" in seconds
+            else "Only backward can be told apart. No row shows the loader, so data is in other, with forward."
+        )
     return Run(
         name="",
         wall_s=total_s,

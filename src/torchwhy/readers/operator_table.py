@@ -88,6 +88,10 @@ class OperatorTable(Table):
         self.rows.append(_row(name, count, times))
         return True
 
+    def _can_come_next(self, row: Row) -> bool:
+        """It may be sorted by any column, and its footer ends it."""
+        return True
+
 
 def _columns(titles: str) -> Iterator[tuple[str, str]]:
     """Up to the first whose cells have no fixed form, such as shapes. Those all come after the times."""

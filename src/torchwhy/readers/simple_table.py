@@ -91,6 +91,12 @@ class SimpleTable(Table):
             self.rows.append(row)
         return self._by_name.get(name) == row
 
+    def _without_rows(self) -> Table:
+        return SimpleTable(self.extended, self._separator)
+
+    def _can_come_next(self, row: Row) -> bool:
+        return role_of(row.name) is not None and (not self.extended or super()._can_come_next(row))
+
     @property
     def wall_s(self) -> float | None:
         return self._implied_total_s if self.total_s is None else self.total_s

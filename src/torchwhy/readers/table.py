@@ -1,5 +1,6 @@
 """What the parsers of printed tables share."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -7,6 +8,8 @@ from ..model import Row
 
 NUMBER = r"[0-9]{1,15}(?:\.[0-9]{0,17})?(?:[eE][-+]?[0-9]{1,2})?"
 COUNT = r"[0-9]{1,15}"
+# Enough to show how a table is sorted, and to recognise the top of another.
+_ROWS_TO_CHECK = 200
 
 
 @dataclass
@@ -25,7 +28,7 @@ class Heading:
 
 class Table:
     KIND: ClassVar[str]
-    # How many lines of something else may interrupt it.
+    # After more lines of something else than this, a row must show that it belongs.
     patience = 6
     fewest_rows = 1
 
@@ -39,3 +42,23 @@ class Table:
     def add(self, line: str) -> bool:
         """Take the line, if it is part of this table."""
         raise NotImplementedError
+
+    def is_resumed_by(self, line: str) -> bool:
+        """Whether the line carries on from the last row, and is not a quotation or a part of another table."""
+        trial = self._without_rows()
+        if not self.rows or not trial.add(line):
+            return False
+        if not trial.rows:
+            return self.total_s is None and trial.total_s is not None  # Its footer.
+        row = trial.rows[0]
+        return all(row.name != old.name for old in self.rows[:_ROWS_TO_CHECK]) and self._can_come_next(row)
+
+    def _without_rows(self) -> "Table":
+        trial = copy(self)
+        trial.rows = []
+        return trial
+
+    def _can_come_next(self, row: Row) -> bool:
+        rows = [*self.rows[-_ROWS_TO_CHECK:], row]
+        columns = ([one.total_s for one in rows], [one.self_s for one in rows if one.self_s is not None])
+        return any(column and column == sorted(column, reverse=True) for column in columns)

@@ -68,13 +68,12 @@ def _tables(lines: Iterable[str], surroundings: Surroundings) -> Iterator[Table]
             heading, table = replace(heading, action=action, rank=section[2]), None
         elif table and _RULE.fullmatch(bare(line)):
             table = None if isinstance(table, SimpleTable) and table.rows and "---" in line else table
-        elif table and table.add(bare(line)):
+        elif table and (strays <= table.patience or table.is_resumed_by(bare(line))) and table.add(bare(line)):
             strays = 0
             quotable.update([line] if isinstance(table, SimpleTable) else [])
         else:
             surroundings.hear(line)
             strays += 1
-            table = table if table and strays <= table.patience else None
             started = None if line in quotable else SimpleTable.from_row(line)
         if started:
             started.heading = replace(heading, work=dict(surroundings.work), settings=dict(surroundings.settings))
