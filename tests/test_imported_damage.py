@@ -145,3 +145,18 @@ def test_wrapped_function_names_are_joined():
 
 def test_a_profile_claims_only_the_phases_that_it_found():
     assert warns(read(pstats(10, FUNCTIONS[:2])), "Only backward")
+
+
+def test_zero_grad_alone_is_not_the_optimizer():
+    zero_grad = {"[LightningModule]Net.optimizer_zero_grad": (100, 1.0)}
+    stopped = read(advanced({**MODERN, **zero_grad, "run_training_epoch": (2, 0.1)}))
+    assert warns(stopped, "therefore unknown")
+    assert not {"optimizer", "other"} & stopped.phases.keys()
+    unsplit = {name: cell for name, cell in MODERN.items() if "backward" not in name}
+    assert "optimizer" not in read(simple(unsplit | zero_grad)).phases
+
+
+def test_idle_hooks_do_not_give_the_time_between_epochs():
+    result = as_json("diff", write(simple()), write(simple({**MODERN, SAVER: (2, 1e-5)}), "new.txt"))
+    between = next(part for part in result["apart"] if "between epochs" in part["name"])
+    assert (between["base_s"], between["new_s"]) == (1.5, None)

@@ -87,6 +87,7 @@ class _Tree:
         self._fit_to_release()
         self._fit_to_optimization()
         self._fit_to_validation()
+        self._fit_to_unknown_optimizer()
 
     def _total(self, *roles: str) -> float:
         return sum(row.total_s for role in roles for row in self._rows.get(role, ()))
@@ -188,6 +189,14 @@ class _Tree:
             for role in _ONLY_FOR_EVALUATION:
                 self._holders[role] = tuple(holder for holder in self._holders[role] if holder != "epoch")
 
+    def _fit_to_unknown_optimizer(self) -> None:
+        """Without the update itself, zero_grad and the like would pass for the whole of the optimizer's time."""
+        roles = {role.name for role in self._roles.values() if role.phase == "optimizer"} - self._uncounted
+        if not (self._inclusive and roles & {"optimizer", "batch"}):
+            for name, role in self._roles.items():
+                if role.phase == "optimizer":
+                    self._roles[name] = role._replace(phase="other")
+
     def _holder(self, role: str) -> str | None:
         return next((holder for holder in self._holders.get(role, ()) if holder in self._rows), None)
 
@@ -240,8 +249,9 @@ class _Tree:
             )
         windows = [Window(0, 0, self._spans)] if phases else []
         if phases and steps and whole_steps and self._inclusive:
-            once = {span: time for span, time in self._spans.items() if span.scope in ("startup", "shutdown")}
-            recurring = {span: time for span, time in self._spans.items() if span not in once}
+            spans = self._without_idle_epoch_hooks()
+            once = {span: time for span, time in spans.items() if span.scope in ("startup", "shutdown")}
+            recurring = {span: time for span, time in spans.items() if span not in once}
             windows = [Window(0, 0, once), Window(steps, self._calls("epoch") or 0, recurring)]
         work = {"framework": "lightning" if self._roles else None, "accumulation": self._accumulation()}
         return Run(
@@ -256,8 +266,20 @@ class _Tree:
             format=form,
         )
 
+    def _without_idle_epoch_hooks(self) -> dict[Span, Timing]:
+        """Hooks that did next to nothing do not measure the work between epochs, as the rest of it has no row."""
+        hooks_s = sum(time.seconds for span, time in self._spans.items() if span.scope == "epoch")
+        if hooks_s >= _ROUNDING * self._total("epoch"):
+            return self._spans
+        return {
+            replace(span, scope="startup") if span.scope == "epoch" else span: time
+            for span, time in self._spans.items()
+        }
+
     def _phases(self) -> dict[str, float]:
         phases = by_phase((span.phase, time.seconds) for span, time in self._spans.items())
+        if not self._inclusive:  # Most of it went uncounted.
+            phases.pop("other", None)
         if self._wall_s is None or not phases:
             return phases
         named = {phase: seconds for phase, seconds in phases.items() if phase != "other"}
