@@ -279,7 +279,8 @@ def test_torchs_own_table_with_its_optional_columns(grouping):
 
 
 def test_diff_across_versions_suspects_the_default():
-    write(GPU + simple(VERSION_1_5, 21.0, "B") + GPU + simple(VERSION_1_6, 61.0))
+    older = {**VERSION_1_5, "on_train_batch_end": (50, 0.1)}
+    write(GPU + simple(older, 21.0, "B") + GPU + simple(VERSION_1_6, 61.0))
     result = as_json("diff", "report.txt#1", "report.txt#2")
     assert (result["ratio"], result["verdict"]) == (approx(3), "slower")
     assert result["phases"]["backward"]["new_s"] - result["phases"]["backward"]["base_s"] == approx(0.8)

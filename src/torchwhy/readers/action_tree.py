@@ -231,7 +231,8 @@ class _Tree:
 
     def _may_hide_validation(self, lost_row_s: float) -> bool:
         """Validation runs inside the epoch, so without its rows it would pass for a part of each step."""
-        lost = (not self._has("outer evaluation", "evaluation"), not self._has("evaluation fetch"))
+        fetches = any(row.name.endswith("next") for row in self._rows.get("around evaluation", ()))
+        lost = (not self._has("outer evaluation", "evaluation"), not (fetches or self._has("evaluation fetch")))
         hidden_s = min(self._rest_of_epoch(), sum(lost_row_s for is_lost in lost if is_lost))
         return hidden_s > _MOST_HIDDEN_VALIDATION * self._total("epoch")
 
