@@ -160,3 +160,8 @@ def test_idle_hooks_do_not_give_the_time_between_epochs():
     result = as_json("diff", write(simple()), write(simple({**MODERN, SAVER: (2, 1e-5)}), "new.txt"))
     between = next(part for part in result["apart"] if "between epochs" in part["name"])
     assert (between["base_s"], between["new_s"]) == (1.5, None)
+
+
+def test_a_table_grouped_by_shape_resumes_at_a_name_that_it_has():
+    prose = "".join(f"Remark {number}.\n" for number in range(30))
+    assert read(OPERATORS.replace("  ProfilerStep*  10", prose + "  ProfilerStep*  10")).rows == read(OPERATORS).rows

@@ -51,6 +51,7 @@ class OperatorTable(Table):
         found = re.search(rf"Self ({_DEVICE})|({_DEVICE}) total", titles)
         self.device = (found[1] or found[2]).lower() if found else None
         self.patience = 60 if "Source Location" in titles else self.patience
+        self.names_recur = "Input Shapes" in titles or "Source Location" in titles
         self.figures: list[str] = []
         cells = []
         for figure, cell in _columns(titles):

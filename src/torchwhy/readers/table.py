@@ -31,6 +31,7 @@ class Table:
     # After more lines of something else than this, a row must show that it belongs.
     patience = 6
     fewest_rows = 1
+    names_recur = False
 
     def __init__(self) -> None:
         self.heading = Heading()
@@ -51,7 +52,9 @@ class Table:
         if not trial.rows:
             return self.total_s is None and trial.total_s is not None  # Its footer.
         row = trial.rows[0]
-        return all(row.name != old.name for old in self.rows[:_ROWS_TO_CHECK]) and self._can_come_next(row)
+        known = self.rows[:_ROWS_TO_CHECK]
+        repeated = row in known if self.names_recur else any(row.name == old.name for old in known)
+        return not repeated and self._can_come_next(row)
 
     def _without_rows(self) -> "Table":
         trial = copy(self)
