@@ -1,5 +1,6 @@
 """Nest Lightning's actions, whose printed times include one another, and so get exclusive phases."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ _SANITY_BATCHES = 2
 _ROUNDING = 0.005
 _WORTH_SAYING = 0.1
 _LARGE_REMAINDER = 0.2
+_MOST_HIDDEN_VALIDATION = 0.05
 _CLOSURE = ("closure", "outer closure", "optimizer", "batch", "epoch")
 # The roles that can hold each role, innermost first. It goes under the first of them that the table has.
 _HOLDERS: dict[str, tuple[str, ...]] = {
@@ -43,9 +45,20 @@ _ONLY_FOR_EVALUATION = (
 _PARENTS = ("epoch", "batch", "optimizer", "backward", "to device")
 
 
-def nest(form: str, printed: Sequence[Row], wall_s: float | None, stage: str = "", inclusive: bool = True) -> Run:
-    """A run from the rows of one report. Without `inclusive`, a parent has only the time before its first child."""
-    return _Tree(printed, wall_s, stage, inclusive).run(form)
+def nest(
+    form: str,
+    printed: Sequence[Row],
+    wall_s: float | None,
+    stage: str = "",
+    inclusive: bool = True,
+    lost_row_s: float = 0.0,
+) -> Run:
+    """A run from the rows of one report.
+
+    Without `inclusive`, a parent has only the time before its first child. `lost_row_s` is the most that any one row
+    missing from the report could hold.
+    """
+    return _Tree(printed, wall_s, stage, inclusive).run(form, lost_row_s)
 
 
 class _Tree:
@@ -70,9 +83,11 @@ class _Tree:
         self._uncounted = {"anywhere"} if inclusive else set()
         self._warnings: list[str] = []
         self._spans: dict[Span, Timing] = {}
+        self._manual = False
         self._fit_to_release()
         self._fit_to_optimization()
         self._fit_to_validation()
+        self._fit_to_unknown_optimizer()
 
     def _total(self, *roles: str) -> float:
         return sum(row.total_s for role in roles for row in self._rows.get(role, ()))
@@ -131,6 +146,7 @@ class _Tree:
             )
 
     def _optimize_manually(self) -> None:
+        self._manual = True
         for role in ("optimizer", "backward", "zero grad", "zero grad hook"):
             self._holders[role] = ("forward",)
         self._holders["backward hook"] = ("backward", "forward")
@@ -154,6 +170,17 @@ class _Tree:
             "The optimizer phase is what they leave of run_training_batch, overhead included."
         )
 
+    def _accumulation(self) -> int | None:
+        """The steps to an update, where the calls allow just one number. An epoch's last update may have fewer."""
+        steps, updates = self._calls("batch", "outer forward", "forward"), self._calls("optimizer")
+        # With several optimizers, or one that reruns its closure, forward runs more than once in a step.
+        if self._manual or not steps or not updates or (self._calls("forward") or steps) != steps:
+            return None
+        if math.isclose(steps / updates, round(steps / updates), rel_tol=_ROUNDING):
+            return round(steps / updates)
+        epochs, fewest = self._calls("epoch") or updates, math.ceil(steps / updates)
+        return fewest if epochs < updates < steps and (steps - epochs) // (updates - epochs) == fewest else None
+
     def _fit_to_validation(self) -> None:
         """The sanity check has validation's row names, but runs before the epoch."""
         seconds = self._total("outer evaluation") or self._total("evaluation")
@@ -161,6 +188,14 @@ class _Tree:
         if self._has("epoch") and self._calls("outer evaluation", "evaluation") == _SANITY_BATCHES and fits_outside:
             for role in _ONLY_FOR_EVALUATION:
                 self._holders[role] = tuple(holder for holder in self._holders[role] if holder != "epoch")
+
+    def _fit_to_unknown_optimizer(self) -> None:
+        """Without the update itself, zero_grad and the like would pass for the whole of the optimizer's time."""
+        roles = {role.name for role in self._roles.values() if role.phase == "optimizer"} - self._uncounted
+        if not (self._inclusive and roles & {"optimizer", "batch"}):
+            for name, role in self._roles.items():
+                if role.phase == "optimizer":
+                    self._roles[name] = role._replace(phase="other")
 
     def _holder(self, role: str) -> str | None:
         return next((holder for holder in self._holders.get(role, ()) if holder in self._rows), None)
@@ -191,31 +226,61 @@ class _Tree:
     def _inside(self, holder: str) -> list[str]:
         return [role for role in self._rows if self._holder(role) == holder and role not in self._uncounted]
 
-    def run(self, form: str) -> Run:
+    def _rest_of_epoch(self) -> float:
+        return sum(time.seconds for span, time in self._spans.items() if span.name == "run_training_epoch")
+
+    def _may_hide_validation(self, lost_row_s: float) -> bool:
+        """Validation runs inside the epoch, so without its rows it would pass for a part of each step."""
+        fetches = any(row.name.endswith("next") for row in self._rows.get("around evaluation", ()))
+        lost = (not self._has("outer evaluation", "evaluation"), not (fetches or self._has("evaluation fetch")))
+        hidden_s = min(self._rest_of_epoch(), sum(lost_row_s for is_lost in lost if is_lost))
+        return hidden_s > _MOST_HIDDEN_VALIDATION * self._total("epoch")
+
+    def run(self, form: str, lost_row_s: float) -> Run:
         rows = (*self._walk(None, None, 0, False), *self._own)
         phases = self._phases()
         steps = self._calls("batch", "outer forward", "forward")
         # Before 1.1 no row holds a whole step, but its parts are all there.
         whole_steps = self._has("epoch", "batch") or all(map(self._has, ("fetch", "outer forward", "backward")))
+        if self._may_hide_validation(lost_row_s):
+            whole_steps = False
+            self._warnings.append(
+                "The rows that are cut off may be validation's, which runs inside the epoch, so the time of a step is "
+                "unknown. The whole table would give it."
+            )
         windows = [Window(0, 0, self._spans)] if phases else []
         if phases and steps and whole_steps and self._inclusive:
-            once = {span: time for span, time in self._spans.items() if span.scope in ("startup", "shutdown")}
-            recurring = {span: time for span, time in self._spans.items() if span not in once}
+            spans = self._without_idle_epoch_hooks()
+            once = {span: time for span, time in spans.items() if span.scope in ("startup", "shutdown")}
+            recurring = {span: time for span, time in spans.items() if span not in once}
             windows = [Window(0, 0, once), Window(steps, self._calls("epoch") or 0, recurring)]
+        work = {"framework": "lightning" if self._roles else None, "accumulation": self._accumulation()}
         return Run(
             name="",
             wall_s=self._wall_s,
             steps=steps,
             phases=phases,
             rows=rows,
-            work={"framework": "lightning"} if self._roles else {},
+            work={name: value for name, value in work.items() if value},
             warnings=(*self._warnings, *self._blind_spots(phases)),
             windows=tuple(windows),
             format=form,
         )
 
+    def _without_idle_epoch_hooks(self) -> dict[Span, Timing]:
+        """Hooks that did next to nothing do not measure the work between epochs, as the rest of it has no row."""
+        hooks_s = sum(time.seconds for span, time in self._spans.items() if span.scope == "epoch")
+        if hooks_s >= _ROUNDING * self._total("epoch"):
+            return self._spans
+        return {
+            replace(span, scope="startup") if span.scope == "epoch" else span: time
+            for span, time in self._spans.items()
+        }
+
     def _phases(self) -> dict[str, float]:
         phases = by_phase((span.phase, time.seconds) for span, time in self._spans.items())
+        if not self._inclusive:  # Most of it went uncounted.
+            phases.pop("other", None)
         if self._wall_s is None or not phases:
             return phases
         named = {phase: seconds for phase, seconds in phases.items() if phase != "other"}
@@ -237,7 +302,7 @@ class _Tree:
             yield "Actions with names of your own may overlap any other, so they are in no phase."
         elif self._own:
             yield "None of these actions is Lightning's, so how they nest and their phases are unknown."
-        rest_s = sum(time.seconds for span, time in self._spans.items() if span.name == "run_training_epoch")
+        rest_s = self._rest_of_epoch()
         if phases and self._has("epoch") and "data" not in phases and self._inclusive:
             why = (
                 "Lightning 1.6 has no row for it" if self._releases.last == (1, 6) else "its row is missing, as in 1.6"

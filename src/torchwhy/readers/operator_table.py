@@ -51,6 +51,7 @@ class OperatorTable(Table):
         found = re.search(rf"Self ({_DEVICE})|({_DEVICE}) total", titles)
         self.device = (found[1] or found[2]).lower() if found else None
         self.patience = 60 if "Source Location" in titles else self.patience
+        self.names_recur = "Input Shapes" in titles or "Source Location" in titles
         self.figures: list[str] = []
         cells = []
         for figure, cell in _columns(titles):
@@ -86,6 +87,10 @@ class OperatorTable(Table):
         if count and times.get("mean", 0) > 1e-6 and times.get("total", 0) > 2 * count * times["mean"]:
             count = None  # Its last digits were cut off.
         self.rows.append(_row(name, count, times))
+        return True
+
+    def _can_come_next(self, row: Row) -> bool:
+        """It may be sorted by any column, and its footer ends it."""
         return True
 
 
