@@ -14,7 +14,7 @@ _SETTLED_WINDOWS = 3
 
 def split(run: Run) -> tuple[list[Window], list[Window]]:
     """The training windows, as warm-up and steady."""
-    training = [window for window in run.windows if window.steps and not window.unfinished]
+    training = [window for window in run.windows if window.steps and not (window.unfinished or window.set_aside)]
     count = _warm_up_windows(training)
     return training[:count], training[count:]
 

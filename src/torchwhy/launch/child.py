@@ -3,7 +3,7 @@
 import os
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,12 +32,17 @@ class Outcome:
 
 
 def record_command(
-    command: Sequence[str], folder: Path | None = None, steps: int | None = None, output: IO[bytes] | None = None
+    command: Sequence[str],
+    folder: Path | None = None,
+    steps: int | None = None,
+    output: IO[bytes] | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Outcome:
     """The command shares our standard streams, unless `output` is given to take what it prints."""
     folder, manifest = create_folder(folder, command)
     environment = {
         **os.environ,
+        **(variables or {}),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_SHIM), os.environ.get("PYTHONPATH")])),
         records.ENV_FOLDER: str(folder),
         records.ENV_STEPS: str(steps or 0),

@@ -2,6 +2,8 @@
 
 from .comparison import Change, Comparison, Part, Verdict
 from .finding import Finding, Grade, Location
+from .proof import Experiment, Proof
+from .rank import Rank
 from .run import PHASES, DeviceTime, Frame, Row, Run, Sample, SlowStep, Span, Steady, Tensors, Timing, Window
 
 __all__ = [
@@ -9,11 +11,14 @@ __all__ = [
     "Change",
     "Comparison",
     "DeviceTime",
+    "Experiment",
     "Finding",
     "Frame",
     "Grade",
     "Location",
     "Part",
+    "Proof",
+    "Rank",
     "Row",
     "Run",
     "Sample",

@@ -30,3 +30,7 @@ class Finding:
     """Whether the fix can change what the model learns."""
     phase: str | None = None
     """In another profiler's report, the phase that holds most of the cost."""
+    changes: tuple[str, ...] = ()
+    """Ways for `prove` to apply the fix from outside, each as `NAME=VALUE`."""
+    proof: str | None = None
+    """What an experiment with the fix showed, in words."""

@@ -3,6 +3,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .finding import Finding, Location
+from .proof import Experiment
+from .rank import Rank
 
 PHASES = (
     "startup", "data", "transfer", "forward", "backward", "optimizer", "validation", "test", "predict", "logging",
@@ -74,6 +76,8 @@ class Window:
     """As they stood at its end: `memory_bytes`, `full_collections` and `waited_for_core_s`."""
     unfinished: bool = False
     """The process died before closing it, so only its phases are known."""
+    set_aside: bool = False
+    """Its steps ran under torch.profiler, so they are left out of the timings."""
 
     def seconds(self, scope: str | None = None) -> float:
         return sum(timing.seconds for span, timing in self.spans.items() if scope in (None, span.scope))
@@ -191,6 +195,16 @@ class Run:
     assumed: tuple[str, ...] = ()
     """The settings that were not seen, and are given as their version's default."""
     device_time: DeviceTime | None = None
+    device_phases: Mapping[str, float] = field(default_factory=dict)
+    """In a recording, the accelerator's seconds per steady step in each phase."""
+    limited_by: str | None = None
+    """`host` or `device`, where the device was timed."""
+    ranks: tuple[Rank, ...] = ()
+    """Empty for a run of one process."""
+    experiments: tuple[Experiment, ...] = ()
+    """What `prove` has stored with the recording, oldest first."""
+    directory: str | None = None
+    """Where the command ran."""
 
     @property
     def imported(self) -> bool:

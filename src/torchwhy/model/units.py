@@ -13,6 +13,10 @@ def duration(seconds: float) -> str:
     return f"{value:.{0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2}f} {unit}"
 
 
+def gain(speedup: float, interval: tuple[float, float]) -> str:
+    return f"{speedup:.2f}× as fast (95% interval {interval[0]:.2f}–{interval[1]:.2f})"
+
+
 def percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 

@@ -45,6 +45,9 @@ class Recorder:
         self.world_size = 1
         self.ran_a_stage = False
         self.before_cut: Callable[[Recorder], None] = lambda _: None
+        # In a plain loop a step is known to have begun only at its first backward pass, so these run there.
+        self.on_step: list[Callable[[Recorder], None]] = []
+        self.on_finish: list[Callable[[Recorder], None]] = []
         self._settings_read_at = self.timeline.started
         self._facts: dict[tuple[str, str], Any] = {}
         self._stopwatches: dict[str, list[float]] = {}
@@ -100,6 +103,8 @@ class Recorder:
         if not steps & (steps - 1) or self.timeline.since > self._settings_read_at + _SETTINGS_EVERY_S:
             self.settings_due = True
             self._settings_read_at = self.timeline.since
+        for callback in self.on_step:
+            callback(self)
 
     def _begin_plain_step(self, feeding: list[Pass], opens_epoch: bool) -> None:
         if self.step_limit:
@@ -165,6 +170,8 @@ class Recorder:
         if not self._running:
             return
         self.abandon()
+        for callback in self.on_finish:
+            callback(self)
         self.plain.finish(self.windows.end_training, self.ran_a_stage or self.windows.steps > 0)
         self._cut()
         self.writer.add("end", reason=reason, ended=time.time())

@@ -11,6 +11,7 @@ from typing import Any, Callable, ClassVar
 from .hooks import dynamo, libraries
 from .hooks.imports import LIGHTNING_PACKAGES, ImportWatcher
 from .hooks.lightning import LightningHooks
+from .hooks.operators import OperatorHooks
 from .hooks.patching import Patcher
 from .hooks.pytorch import TorchHooks
 from .recorder import Recorder
@@ -48,6 +49,7 @@ class Session:
 
     def _hook_torch(self, torch: Any) -> None:
         self.torch = TorchHooks(self, self._patcher, torch)
+        self.operators = OperatorHooks(self, self._patcher, torch)
         self._when_imported("torch._dynamo", lambda module: dynamo.install(self, self._patcher, module))
         for name in libraries.MODULES:
             self._when_imported(name, lambda module: libraries.install(self, self._patcher, module))
@@ -75,7 +77,9 @@ class Session:
 
     def _wake(self) -> None:
         self._dormant = False
-        self.recorder = Recorder(self.recorder.folder, None, self.recorder.step_limit)
+        before = self.recorder
+        self.recorder = Recorder(before.folder, None, before.step_limit)
+        self.recorder.on_step, self.recorder.on_finish = before.on_step, before.on_finish
         self.recorder.start()
         self.torch.forget()
         # The children of multiprocessing skip atexit.

@@ -20,6 +20,8 @@ class Windows:
         self.steps = 0
         self.epochs = 0
         self.written = 0
+        # Whether the open window's steps run under torch.profiler.
+        self.set_aside = False
         self._timeline = timeline
         self._writer = writer
         self._read_counters = read_counters
@@ -52,7 +54,8 @@ class Windows:
         timeline = self._timeline
         so_far = sum(compress(timeline.seconds, timeline.in_step))
         seconds = so_far - self._step_time_so_far
-        if self.steps and seconds > (self._slowest[0][0] if len(self._slowest) == _SLOWEST_KEPT else 0):
+        to_beat = self._slowest[0][0] if len(self._slowest) == _SLOWEST_KEPT else 0
+        if seconds > to_beat and self.steps and not self.set_aside:
             spent = compress(self._since(self._seconds_at_step), timeline.in_step)
             keep = heapq.heapreplace if len(self._slowest) == _SLOWEST_KEPT else heapq.heappush
             keep(self._slowest, (seconds, self.steps, _by_phase(spent)))
@@ -80,7 +83,8 @@ class Windows:
                 taken, span.samples = span.samples, {}
                 samples += [(span.id, *key, round(weight, 6), count) for key, (weight, count) in list(taken.items())]
         steps, epochs = self.steps - self._steps_at_cut, self.epochs - self._epochs_at_cut
-        writer.add("window", steps=steps, epochs=epochs, spans=spans, samples=samples, counters=self._read_counters())
+        extra = {"counters": self._read_counters(), **({"set_aside": True} if self.set_aside else {})}
+        writer.add("window", steps=steps, epochs=epochs, spans=spans, samples=samples, **extra)
         if self._slowest_changed:
             writer.add("slowest", steps=[{"step": step, "phases": phases} for _, step, phases in self._slowest])
         self.written += 1

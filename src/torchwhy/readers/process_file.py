@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TorchwhyError
-from ..model import PHASES, Frame, Sample, SlowStep, Span, Tensors, Timing, Window
+from ..model import PHASES, Frame, Row, Sample, SlowStep, Span, Tensors, Timing, Window
 from ..probe import records
 
 Json = dict[str, Any]
@@ -34,6 +34,7 @@ class Process:
     batches: list[tuple[int, Tensors]] = field(default_factory=list)
     slowest: list[SlowStep] = field(default_factory=list)
     stopwatches: list[tuple[int, str, Timing]] = field(default_factory=list)
+    operators: list[tuple[int, Row]] = field(default_factory=list)
     failures: dict[int, str] = field(default_factory=dict)
     code: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -152,9 +153,8 @@ class _Reader:
             for span, stack, state, seconds, hits in record["samples"]
         )
         counters = {name: _amount(value) for name, value in record.get("counters", {}).items()}
-        self._process.windows.append(
-            Window(_count(record["steps"]), _count(record["epochs"]), spans, samples, counters)
-        )
+        steps, epochs, set_aside = _count(record["steps"]), _count(record["epochs"]), bool(record.get("set_aside"))
+        self._process.windows.append(Window(steps, epochs, spans, samples, counters, set_aside=set_aside))
 
     def _read_tick(self, record: Json) -> None:
         if record["after"] == len(self._process.windows):
@@ -171,6 +171,16 @@ class _Reader:
     def _read_stopwatches(self, record: Json) -> None:
         for name, (calls, seconds) in record["values"].items():
             self._process.stopwatches.append((_count(record["window"]), name, Timing(_count(calls), _amount(seconds))))
+
+    def _read_operators(self, record: Json) -> None:
+        for kind, name, phase, depth, calls, total_s, self_s, device_s in record["rows"]:
+            row = Row(
+                str(kind), str(name), _count(calls), _amount(total_s), _amount(self_s),
+                phase=phase and PHASES[PHASES.index(phase)],
+                depth=_count(depth),
+                device_s=None if device_s is None else _amount(device_s),
+            )  # fmt: skip
+            self._process.operators.append((_count(record["window"]), row))
 
     def _read_failure(self, record: Json) -> None:
         self._process.failures[_count(record["window"])] = str(record["error"])

@@ -11,6 +11,7 @@ from ..model.run import by_phase
 from ..model.units import counted, shapes
 from ..probe import records
 from .process_file import Json, Process, as_tensors, check_format, read_process
+from .proofs import read_experiments
 
 _EVALUATION = {"validation", "test", "predict"}
 
@@ -64,12 +65,14 @@ def _run(
         wall_s=sum(phases.values()),
         steps=len(steps),
         phases=phases,
-        rows=_stopwatch_rows(process, part),
+        rows=(*_stopwatch_rows(process, part), *(row for window, row in process.operators if window in part)),
         settings=settings,
         work=work,
         warnings=(*notes, *process.warnings, *_endings(manifest, process, complete, windows)),
         source=str(folder),
         command=tuple(map(str, manifest["command"])),
+        directory=str(manifest["directory"]) if "directory" in manifest else None,
+        experiments=read_experiments(folder),
         exit_status=manifest.get("exit_status"),
         complete=complete,
         failure=failure,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..model import Comparison, Run
+from ..model import Comparison, Experiment, Proof, Run
 
 SCHEMA = 1
 
@@ -45,6 +45,22 @@ def render_comparison(comparison: Comparison) -> str:
     )
 
 
+def render_proof(proof: Proof) -> str:
+    return dump(
+        {
+            "name": proof.name,
+            "experiments": [describe_experiment(one) for one in proof.experiments],
+            "together": proof.together and describe_experiment(proof.together),
+            "untested": [asdict(finding) for finding in proof.untested],
+            "warnings": proof.warnings,
+        }
+    )
+
+
+def describe_experiment(experiment: Experiment) -> dict[str, Any]:
+    return {**asdict(experiment), "disproven": experiment.disproven}
+
+
 def dump(fields: dict[str, Any]) -> str:
     return json.dumps({"schema": SCHEMA, **fields}, indent=2) + "\n"
 
@@ -70,6 +86,7 @@ def describe(run: Run) -> dict[str, Any]:
         "assumed": run.assumed,
         "profiled_s": run.profiled_s,
         "device_time": run.device_time and asdict(run.device_time),
+        "experiments": [describe_experiment(one) for one in run.experiments],
         "rows": [asdict(row) for row in run.rows],
         "series": list(_series(run)),
         "slowest_steps": [asdict(step) for step in run.slowest_steps],

@@ -60,7 +60,8 @@ def finding_lines(number: int, finding: Finding, cost: str) -> list[str]:
         quoted = f"   {place(finding.location)}   {printable(finding.location.source)}".rstrip()
         lines.append(style(shorten(quoted, WIDTH), fg="cyan"))
     caveat = " This can change the results." if finding.changes_results else ""
-    return [*lines, *paragraph(finding.evidence, "   "), *paragraph(f"Fix: {finding.fix}{caveat}", "   "), ""]
+    texts = (finding.evidence, f"Fix: {finding.fix}{caveat}", finding.proof or "")
+    return [*lines, *(line for text in texts for line in paragraph(text, "   ")), ""]
 
 
 def table(title: str, rows: Sequence[Row]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from ..model import Finding, Run
 from . import imported
 from .catalogue import all_rules
 from .cautions import cautions
+from .proven import with_proof
 from .rule import Claim, Evidence, Rule
 
 # Fewer samples than this could be chance.
@@ -29,7 +30,7 @@ def diagnose(run: Run) -> Run:
         for _, claim, finding in claims(run, slices, code)
         if finding
     ]
-    findings = [finding for _, finding in sorted(staked, key=lambda pair: -pair[0])]
+    findings = [with_proof(finding, run.experiments) for _, finding in sorted(staked, key=lambda pair: -pair[0])]
     return replace(run, findings=tuple(findings), warnings=(*run.warnings, *cautions(run, findings)))
 
 

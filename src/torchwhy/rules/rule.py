@@ -1,12 +1,12 @@
 """What a rule is given, and what it gives back."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from ..analysis.breakdown import Side
 from ..analysis.code import Code
-from ..analysis.ledger import Slice, hottest_line, seconds
+from ..analysis.ledger import Slice, grouped, hottest_line, seconds
 from ..analysis.settings import phases_it_can_slow
 from ..model import Change, Finding, Grade, Location, Run, Span, Steady, Window
 from ..model.units import percent
@@ -52,6 +52,10 @@ class Evidence:
     def percent(self, slices: Iterable[Slice]) -> str:
         return percent(self.share(slices))
 
+    def rarer(self, slices: Iterable[Slice]) -> int:
+        """How many times less often to do this: enough to matter, and so that a short rerun still does it."""
+        return 10 if self.share(slices) > 0.5 else 5
+
     def calls(self, wanted: Callable[[Span], bool]) -> int:
         """Steady calls of the wanted spans, not counting one inside another."""
         return sum(
@@ -93,11 +97,18 @@ class Claim:
     changes_results: bool = False
     key: str = ""
     """Tells one of a rule's claims from another, in a way that holds across runs."""
+    changes: tuple[str, ...] = ()
+    """Ways for `prove` to apply the fix from outside, each as `NAME=VALUE`."""
 
     def as_finding(self, cause: str, grade: Grade) -> Finding:
-        return Finding(
-            cause, grade, self.title, self.evidence, self.fix, self.location, changes_results=self.changes_results
-        )
+        finding = Finding(cause, grade, self.title, self.evidence, self.fix, self.location)
+        return replace(finding, changes_results=self.changes_results, changes=self.changes or self._drop_callback())
+
+    def _drop_callback(self) -> tuple[str, ...]:
+        """Code cannot be fixed from outside, but a callback that holds it can be left out."""
+        callbacks = grouped(self.slices, lambda piece: piece.span.callback if piece.span.phase == "callbacks" else None)
+        most = 0.8 * seconds(self.slices)
+        return tuple(f"drop_callback={name}" for name, pieces in callbacks.items() if seconds(pieces) > most)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ def _claim(evidence: Evidence, text: str) -> Claim:
     else:
         location = code.locate(run.origins.get("anomaly_detection")) or code.only_call_of("set_detect_anomaly")
         fix = "Turn anomaly detection on only while you hunt a NaN."
-    return Claim("Anomaly detection is on", text, fix, location, evidence.where(_saves_traceback))
+    pieces = evidence.where(_saves_traceback)
+    return Claim("Anomaly detection is on", text, fix, location, pieces, changes=("anomaly_detection=False",))
 
 
 def check(evidence: Evidence) -> Iterator[Claim]:

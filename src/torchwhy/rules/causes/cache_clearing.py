@@ -20,6 +20,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
             "Remove empty_cache(): torch reuses the cached memory by itself.",
             evidence.own_line(pieces) or evidence.code.only_call_of("empty_cache"),
             pieces,
+            changes=("empty_cache=False",),
         )
 
 

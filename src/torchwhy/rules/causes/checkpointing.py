@@ -49,6 +49,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         fix,
         location,
         pieces,
+        changes=(f"checkpoint_every_n_steps={evidence.rarer(pieces) * round(max(1.0, interval))}",),
     )
 
 

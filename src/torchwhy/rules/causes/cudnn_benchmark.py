@@ -37,7 +37,15 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     text = f"The {len(run.batches)} batches that were looked at had {counted(shapes, 'shape')}."
     location = evidence.code.only_line_with(r"benchmark\s*=")
     yield Claim(
-        title, text, _fix(run, not tuning), location, evidence.arithmetic(), guess, unpriced=True, changes_results=True
+        title,
+        text,
+        _fix(run, not tuning),
+        location,
+        evidence.arithmetic(),
+        guess,
+        unpriced=True,
+        changes_results=True,
+        changes=(f"cudnn_benchmark={not tuning}",),
     )
 
 

@@ -30,6 +30,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
             part=1 - 1 / (1 + max(found.values()) * (slowdown - 1)),
             unpriced=True,
             changes_results=True,
+            changes=("flush_denormal=True",),
         )
 
 

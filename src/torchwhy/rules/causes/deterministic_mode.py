@@ -23,6 +23,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
             part=0.1,
             unpriced=True,
             changes_results=True,
+            changes=("deterministic=False",),
         )
 
 

@@ -22,6 +22,16 @@ def _outermost_own_line(evidence: Evidence, pieces: list[Slice]) -> Location | N
     return evidence.code.locate(next(iter(grouped(pieces, branch)), None))
 
 
+def _less_often(evidence: Evidence, within_epoch: bool, interval: float, times: int) -> str:
+    if not within_epoch:
+        every = evidence.run.settings.get("trainer.check_val_every_n_epoch")
+        return f"check_val_every_n_epoch={times * (every if isinstance(every, int) else 1)}"
+    # Lightning refuses an interval that is longer than an epoch.
+    epoch = (evidence.run.steps or 0) / max(1, sum(window.epochs for window in evidence.run.windows))
+    steps = times * round(interval)
+    return f"val_check_interval={steps if steps < epoch else 1.0}"
+
+
 def check(evidence: Evidence) -> Iterator[Claim]:
     passes = evidence.calls(lambda span: span.scope == "evaluation" and span.phase == "validation")
     if passes < 3:
@@ -38,7 +48,9 @@ def check(evidence: Evidence) -> Iterator[Claim]:
             window.epochs for window in evidence.steady_windows
         )
         fix = f"Raise {'val_check_interval' if within_epoch else 'check_val_every_n_epoch'}, or set limit_val_batches."
+        changes: tuple[str, ...] = (_less_often(evidence, within_epoch, steady.steps / passes, evidence.rarer(pieces)),)
     else:
+        changes = ()
         location, fix = _outermost_own_line(evidence, pieces), "Evaluate less often, or on a part of the set."
     yield Claim(
         f"Validation takes {evidence.percent(pieces)} of the time",
@@ -47,6 +59,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         location,
         pieces,
         changes_results=True,  # Early stopping and the choice of the best checkpoint depend on it.
+        changes=changes,
     )
 
 

@@ -29,7 +29,12 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         fix = "Remove gc.collect(), or call it once an epoch: tensors are freed without it unless they are in a cycle."
         location = evidence.code.locate(hottest_line(called))
         yield Claim(
-            "The loop calls the garbage collector", count or "Each call pauses the loop.", fix, location, pieces
+            "The loop calls the garbage collector",
+            count or "Each call pauses the loop.",
+            fix,
+            location,
+            pieces,
+            changes=("gc_collect=False",),
         )
         return
     most = next(iter(grouped(pieces, lambda piece: piece.own_frame).values()), [])
@@ -40,6 +45,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         evidence.code.only_line_with(r"gc\.set_threshold\(")
         or evidence.code.locate(hottest_line(most) if seconds(most) >= seconds(pieces) / 2 else None),
         pieces,
+        changes=("gc_freeze=True", "gc_threshold=100000"),
     )
 
 

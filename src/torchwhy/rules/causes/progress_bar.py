@@ -26,7 +26,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         location = location or made or evidence.trainer_argument("enable_progress_bar", "callbacks")
         fix = "Redraw it less often, as with callbacks=[TQDMProgressBar(refresh_rate=50)], or turn it off."
     text = f"{'tqdm' if bar == 'off' else bar} takes {duration(evidence.step_s(pieces))} of a short step."
-    yield Claim("The progress bar redraws too often", text, fix, location, pieces)
+    yield Claim("The progress bar redraws too often", text, fix, location, pieces, changes=("progress_bar=False",))
 
 
 RULE = Rule("progress-bar", Turn.PHASE, check, least_share=0.12, sampled=False)

@@ -46,10 +46,12 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     else:
         cause = f"Batches load {place}, where samples are fetched and collated one at a time."
         remedy = "If the data is in memory, index whole batches at once"
-    more_workers = (
-        f"; or raise num_workers (now {workers})" if wait_s >= _WORTH_A_WORKER_S and (idle_cores >= 1 or waits) else ""
-    )
-    yield Claim("The loop waits for its input", cause, f"{remedy}{more_workers}.", location, pieces)
+    changes: tuple[str, ...] = ()
+    if wait_s >= _WORTH_A_WORKER_S and (idle_cores >= 1 or waits):
+        remedy += f"; or raise num_workers (now {workers})"
+        more = max(4, 2 * workers) if waits else workers + min(int(idle_cores), max(4, workers))
+        changes = (f"num_workers={more}",)
+    yield Claim("The loop waits for its input", cause, f"{remedy}.", location, pieces, changes=changes)
 
 
 RULE = Rule("slow-input", Turn.PHASE, check, least_share=0.2, sampled=False)

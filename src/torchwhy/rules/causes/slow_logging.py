@@ -41,6 +41,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     pieces = [piece for group in kinds.values() for piece in group]
     main = next(iter(kinds))
     location = evidence.own_line(kinds[main])
+    changes: tuple[str, ...] = ()
     if main == _PRINTING:
         fix = "Print every 100th step, and plain numbers rather than whole tensors."
     elif main == _SELF_LOG:
@@ -49,11 +50,15 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         location = evidence.trainer_argument("log_every_n_steps", "logger")
         interval = evidence.run.settings.get("trainer.log_every_n_steps")
         fix = f"Raise log_every_n_steps (now {interval}), or log fewer values."
+        changes = (f"log_every_n_steps={max(50, 10 * interval) if isinstance(interval, int) else 50}",)
     else:
         fix = "Write every 50th step or once an epoch, and do not flush each time."
+        changes = () if evidence.lightning else ("log_every_n_steps=50",)
     costs = ", ".join(f"{kind} {duration(evidence.step_s(group))}" for kind, group in list(kinds.items())[:3])
     waits = ", mostly waiting" if state_share(pieces, "blocked") > 0.5 else ""
-    yield Claim("Logging takes much of the time", f"In each step: {costs}{waits}.", fix, location, pieces)
+    yield Claim(
+        "Logging takes much of the time", f"In each step: {costs}{waits}.", fix, location, pieces, changes=changes
+    )
 
 
 RULE = Rule("logging", Turn.PHASE, check, least_share=0.12, sampled=False)

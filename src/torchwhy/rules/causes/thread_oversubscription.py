@@ -28,14 +28,16 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         return
     who = counted(threads, "thread") + (f" and {counted(workers, 'worker')}" if workers else "")
     waited = f" The training thread waited for a core {percent(waiting)} of the time." if waiting >= 0.05 else ""
+    enough = max(1, int(cores / processes) - workers)
     yield Claim(
         "There are more threads than cores",
         f"{who}{f' in each of {processes} processes' if processes > 1 else ''} share {cores:g} usable cores.{waited}",
-        f"Call torch.set_num_threads({max(1, int(cores / processes) - workers)}), or set OMP_NUM_THREADS to that.",
+        f"Call torch.set_num_threads({enough}), or set OMP_NUM_THREADS to that.",
         evidence.code.only_call_of("set_num_threads") or evidence.code.only_line_with("OMP_NUM_THREADS"),
         evidence.arithmetic(),
         part=1 - cores / demand,
         unpriced=True,
+        changes=tuple(f"threads={count}" for count in sorted({enough, max(1, enough // 2)}, reverse=True)),
     )
 
 

@@ -31,6 +31,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
             pieces,
             part=1 - load_s / wait_s,
             changes_results=True,  # Each worker has a random stream of its own.
+            changes=("num_workers=0",),
         )
 
 

@@ -35,6 +35,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         evidence.loader_workers("restarting_loader"),
         pieces,
         changes_results=True,  # Workers that stay are not seeded again.
+        changes=("persistent_workers=True",),
     )
 
 

@@ -1,0 +1,71 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from .finding import Finding, Location
+
+TrialVerdict = Literal["faster", "slower", "same", "inconclusive", "failed"]
+
+# A smaller gain is not worth an edit.
+_WORTHWHILE = 1.05
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """What happened when settings were changed from outside."""
+
+    cause: str | None
+    """That of the finding whose fix this is. The user's own idea has none, nor have the winners together."""
+    change: str
+    """`NAME=VALUE` as `--try` takes it, or several with spaces between."""
+    verdict: TrialVerdict
+    edit: str = ""
+    """How to make the same change in the source."""
+    location: Location | None = None
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    """The speedup's 95% interval."""
+    base_s: float | None = None
+    new_s: float | None = None
+    """A step's time without the change, and with it."""
+    method: Literal["blocks", "runs"] = "runs"
+    """Alternating blocks of steps in one process, or paired runs."""
+    pairs: int = 0
+    steps_alone: bool = True
+    """Whether validation and the work between epochs were left out of the times."""
+    loss_change: float | None = None
+    """The largest relative change in any step's loss. None where the run does not repeat, or it was not compared."""
+    problem: str | None = None
+    """Why it failed: a crash, or a change that did not take effect."""
+
+    @property
+    def disproven(self) -> bool:
+        return self.verdict != "faster" and self.interval is not None and self.interval[1] <= _WORTHWHILE
+
+
+@dataclass(frozen=True)
+class Proof:
+    name: str
+    """The recording's."""
+    experiments: tuple[Experiment, ...]
+    together: Experiment | None = None
+    """The winners at once, where there are several."""
+    untested: tuple[Finding, ...] = ()
+    """The findings that need a change of code."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def winners(self) -> list[Experiment]:
+        """The fastest value of each setting that gained, and the best of each finding's fixes; best first."""
+        chosen: list[Experiment] = []
+        gained = (one for one in self.experiments if one.verdict == "faster")
+        for one in sorted(gained, key=lambda one: -(one.speedup or 0.0)):
+            if not any(_are_rivals(one, other) for other in chosen):
+                chosen.append(one)
+        return chosen
+
+
+def _are_rivals(one: Experiment, other: Experiment) -> bool:
+    name = one.change.partition("=")[0]
+    if name == "drop_callback":
+        return one.change == other.change
+    return name == other.change.partition("=")[0] or (one.cause is not None and one.cause == other.cause)

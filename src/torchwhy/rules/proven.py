@@ -1,0 +1,28 @@
+"""Bring what `prove` has measured into a recording's findings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..model import Experiment, Finding
+from ..model.units import gain
+
+
+def with_proof(finding: Finding, experiments: Sequence[Experiment]) -> Finding:
+    """The user's own value for the setting of a fix counts too. Of repeated experiments, the latest does."""
+    latest = {one.change: one for one in experiments if one.interval and _tries_fix(one, finding)}
+    best = max(latest.values(), key=lambda one: (one.verdict == "faster", one.speedup), default=None)
+    if best is None or best.speedup is None or best.interval is None:
+        return finding
+    result = f"with {best.change} it ran {gain(best.speedup, best.interval)}."
+    if best.verdict == "faster":
+        return replace(finding, grade="proven", proof=f"Proven: {result}")
+    if not latest.keys() & set(finding.changes):
+        return finding
+    verdict = "That fix is disproven" if all(one.disproven for one in latest.values()) else "Inconclusive"
+    return replace(finding, proof=f"{verdict}: {result}")
+
+
+def _tries_fix(experiment: Experiment, finding: Finding) -> bool:
+    name = experiment.change.partition("=")[0]
+    same_setting = name != "drop_callback" and any(change.startswith(f"{name}=") for change in finding.changes)
+    return experiment.change in finding.changes or same_setting
