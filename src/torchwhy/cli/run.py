@@ -8,6 +8,8 @@ import click
 
 from ..errors import TorchwhyError
 from ..launch import Outcome, record_command, resolve_command
+from ..launch.folder import gathers_report, holds_first_member
+from ..probe import records
 from .output import as_typed, complain, show, steps_option
 
 
@@ -27,8 +29,11 @@ class _KeepsTheScriptsWords(click.Command):
     "-o", "--output", "folder", type=click.Path(path_type=Path), metavar="DIR", help="Record into this folder."
 )
 @steps_option
+@click.option(
+    "--operators", is_flag=True, help="Add time by operator and by module, from a few steps under torch.profiler."
+)
 @click.argument("words", nargs=-1, metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND")
-def run(folder: Path | None, steps: int | None, words: tuple[str, ...]) -> None:
+def run(folder: Path | None, steps: int | None, operators: bool, words: tuple[str, ...]) -> None:
     """Run a training script unchanged, and say why it is slow.
 
     The report goes to standard error, and the exit status is the script's.
@@ -38,9 +43,16 @@ def run(folder: Path | None, steps: int | None, words: tuple[str, ...]) -> None:
       torchwhy run train.py --lr 0.01
       torchwhy run --steps 200 -m project.train
       torchwhy run -o baseline -- bash train.sh
+      torchwhy run -- torchrun --nproc-per-node 8 train.py
     """
-    outcome = record_command(resolve_command(words), folder, steps)
-    explain(outcome, err=True)
+    command = resolve_command(words)
+    outcome = record_command(command, folder, steps, variables={records.ENV_OPERATORS: "1"} if operators else None)
+    if gathers_report(outcome.folder, command):
+        if holds_first_member(outcome.folder):
+            explain(outcome, err=True)
+        else:
+            part = as_typed(outcome.folder)
+            show(f"torchwhy: this host's ranks are in {part}. Copy that into the first host's recording.\n", err=True)
     _exit_as(outcome.status)
 
 

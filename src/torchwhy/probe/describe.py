@@ -71,12 +71,12 @@ def versions() -> dict[str, str]:
     return found
 
 
-def process_group(torch: Any) -> tuple[int, int]:
+def process_group(torch: Any) -> tuple[int, int] | None:
     """This process's rank, and the world size."""
     distributed = torch.distributed
     if distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    return 0, 1
+    return None
 
 
 def loader_settings(loader: Any) -> dict[str, Any]:
@@ -121,6 +121,10 @@ def parameters(candidates: Iterable[Any]) -> dict[str, Any]:
         "parameter_dtype": "+".join(sorted({plain(parameter.dtype) for parameter in trainable})),
         "device": "+".join(sorted({parameter.device.type for parameter in trainable})),
     }
+
+
+def cuda_indices(candidates: Iterable[Any]) -> set[int]:
+    return {parameter.device.index for parameter in candidates if parameter.device.type == "cuda"}
 
 
 def autocast_dtype(torch: Any) -> str:

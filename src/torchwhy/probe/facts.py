@@ -12,9 +12,12 @@ from typing import Any, Callable, Iterable
 from . import describe, machine, subnormals
 from .recorder import Recorder
 
+_STEPS_TO_FIND_AN_OPTIMIZER = 2
+
 
 class JobFacts:
-    def __init__(self, torch: Any, guard: Callable[..., Any], own_profile_function: object) -> None:
+    def __init__(self, torch: Any, guard: Callable[..., Any], own_profile_function: object, follow_gpu: Callable[[int | None], None]) -> None:
+        self._follow_gpu = follow_gpu
         self._torch = torch
         self._own_profile_function = own_profile_function
         self._look_for_subnormals = guard("its search for subnormal floats", self._find_subnormals)
@@ -69,15 +72,22 @@ class JobFacts:
         self._read_accumulation(recorder)
 
     def _read_work(self, recorder: Recorder) -> None:
-        rank, recorder.world_size = describe.process_group(self._torch)
-        work: dict[str, Any] = {"rank": rank, "world_size": recorder.world_size}
+        group = describe.process_group(self._torch)
+        if group or recorder.world_size == 1:  # A rank stays one after its group has been destroyed.
+            recorder.note_rank(*(group or (0, 1)))
+        work: dict[str, Any] = {}
         optimizers = list(self.optimizers.values())
         if optimizers:
             work["optimizers"] = sorted(type(optimizer).__name__ for optimizer in optimizers)
-            groups = (group for optimizer in optimizers for group in optimizer.param_groups)
-            work.update(describe.parameters(parameter for group in groups for parameter in group["params"]))
+            weights = [weight for one in optimizers for group in one.param_groups for weight in group["params"]]
+            work.update(describe.parameters(weights))
+            if "cuda" in work.get("device", ""):
+                indices = describe.cuda_indices(weights)
+                self._follow_gpu(indices.pop() if len(indices) == 1 else None)
         elif self._torch.cuda.is_initialized():  # A compiled optimizer hides its parameters.
             work["device"] = "cuda"
+            if recorder.windows.steps > _STEPS_TO_FIND_AN_OPTIMIZER:
+                self._follow_gpu(self._torch.cuda.current_device())
         recorder.note("work", work)
         self._read_accumulation(recorder)
 

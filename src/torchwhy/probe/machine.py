@@ -45,7 +45,13 @@ def hardware(torch: Any) -> dict[str, Any]:
         facts["gpu.present"] = not hidden and any(
             name[:6] == "nvidia" and name[6:].isdigit() for name in os.listdir("/dev")
         )
-    facts["gpu.supported_by_torch"] = bool(torch.version.cuda or getattr(torch.version, "hip", None))
+    rocm = getattr(torch.version, "hip", None)
+    facts["gpu.supported_by_torch"] = bool(torch.version.cuda or rocm)
+    if rocm:
+        hidden = hidden or os.environ.get("HIP_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+        facts["gpu.present"] = not hidden and os.path.exists("/dev/kfd")
+    elif sys.platform == "darwin" and hasattr(torch.backends, "mps") and torch.backends.mps.is_available():
+        facts.update({"gpu.present": True, "gpu.supported_by_torch": True, "gpu.device": "mps"})
     if torch.cuda.is_initialized() and torch.version.cuda:
         facts["gpu.capability"] = torch.cuda.get_device_capability()[0]
     return facts

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import os
+import platform
 import sys
 import threading
 import time
@@ -14,7 +15,7 @@ from . import machine, records
 from .code import CodeIndex
 from .plain_loop import Pass, PlainLoop
 from .sampler import Sampler, can_sample
-from .stacks import StackTable
+from .stacks import RawStack, StackTable, _line_at, read_stack
 from .timeline import Timeline
 from .windows import Windows
 from .writer import Writer
@@ -32,9 +33,10 @@ class Recorder:
         self.timeline = Timeline(started)
         self.writer = Writer(folder)
         wall_start = time.time() - (self.timeline.clock() - self.timeline.started)
-        self.writer.add("header", format=records.FORMAT, pid=os.getpid(), started=wall_start)
+        self.writer.add("header", format=records.FORMAT, pid=os.getpid(), started=wall_start, host=platform.node())
         self.code = CodeIndex(self.writer)
-        self.windows = Windows(self.timeline, self.writer, lambda: machine.counters(self._native_thread))
+        self.windows = Windows(self.timeline, self.writer, self._counters)
+        self.more_counters: list[Callable[[Recorder], dict[str, float] | None]] = []
         self.plain = PlainLoop(self.timeline, self._begin_plain_step)
         if started is not None:
             # Nothing was sampled until now, so that time must not be shared out over later samples.
@@ -71,19 +73,34 @@ class Recorder:
         self.thread = threading.get_ident()
         self._native_thread = getattr(threading, "get_native_id", int)()
 
+    def _counters(self) -> dict[str, float]:
+        values = machine.counters(self._native_thread)
+        for read in self.more_counters:
+            values.update(read(self) or {})
+        return values
+
     def _background(self) -> None:
         try:
             Sampler.prepare_thread()
             flush_at = 0.0
             while self._running:
                 if self.timeline.clock() >= flush_at:
-                    self.windows.tick()
+                    self.windows.tick(self.line_in(read_stack(self.thread)[0]) if self._sampler else None)
                     self.writer.flush()
                     # More often at first, so that a short run which is killed still leaves something.
                     flush_at = self.timeline.clock() + (_FLUSH_S if self.windows.written > 64 else _FLUSH_S / 5)
                 self._sample()
         finally:
             self._stopped.release()
+
+    def line_in(self, stack: RawStack) -> dict[str, Any] | None:
+        """The innermost line of the user's."""
+        for code, offset in stack:
+            path, _, users = self.code.describe(code.co_filename)
+            if users:
+                self.code.keep_source(path)
+                return {"file": path, "line": _line_at(code, offset), "function": code.co_name}
+        return None
 
     def _sample(self) -> None:
         if self._sampler is None:
@@ -124,6 +141,14 @@ class Recorder:
             self._facts.update({(kind, name): value for name, value in changed.items()})
             self.writer.add(kind, step=self.windows.steps, values=changed)
 
+    def note_rank(self, rank: int, world_size: int) -> None:
+        self.world_size = world_size
+        self.note("work", {"rank": rank, "world_size": world_size})
+        if world_size > 1:
+            # These tell the ranks of one job from those of the next, or of a restart, in the same folder.
+            attempt = [os.environ.get(name, "") for name in ("MASTER_PORT", "TORCHELASTIC_RESTART_COUNT")]
+            self.note("signs", {"attempt": "/".join(attempt)})
+
     def note_batch(self, facts: dict[str, dict[str, Any]]) -> None:
         """Record a training batch's shapes and, if it is the first of its pass, the facts of its loader."""
         self.writer.add("batch", step=self.windows.steps, **facts.pop("batch"))
@@ -142,7 +167,12 @@ class Recorder:
 
     def note_failure(self, error: BaseException | None) -> None:
         if error is not None and not (isinstance(error, SystemExit) and not error.code):
-            self.writer.add("failure", window=self.windows.written, error=type(error).__name__)
+            stack: RawStack = []
+            entry = error.__traceback__
+            while entry is not None:
+                stack.insert(0, (entry.tb_frame.f_code, entry.tb_lasti))
+                entry = entry.tb_next
+            self.writer.add("failure", window=self.windows.written, error=type(error).__name__, at=self.line_in(stack))
 
     def fail(self, part: str, error: Exception) -> None:
         if os.environ.get(records.ENV_STRICT):
@@ -194,7 +224,9 @@ class Recorder:
             for stream in (sys.stdout, sys.stderr):
                 with suppress(Exception):
                     stream.flush()
-            with open(os.path.join(self.folder, records.STOP_FILES.replace("*", str(os.getpid()))), "w") as file:
+            # Not by the pid alone, which ranks on several hosts can share.
+            marker = records.STOP_FILES.replace("*", f"{os.getpid()}-{os.urandom(3).hex()}")
+            with open(os.path.join(self.folder, marker), "w") as file:
                 file.write(str(self.world_size))
             # The launcher now ends the whole process tree, so that no parent goes on with the script either.
             time.sleep(_LAUNCHER_WAIT_S)

@@ -9,6 +9,7 @@ import threading
 from typing import Any, Callable, ClassVar
 
 from .hooks import dynamo, libraries
+from .hooks.collectives import CollectiveHooks
 from .hooks.imports import LIGHTNING_PACKAGES, ImportWatcher
 from .hooks.lightning import LightningHooks
 from .hooks.operators import OperatorHooks
@@ -49,6 +50,7 @@ class Session:
 
     def _hook_torch(self, torch: Any) -> None:
         self.torch = TorchHooks(self, self._patcher, torch)
+        self._patcher.guard("its hooks on collectives", CollectiveHooks)(self, self._patcher, torch)
         self.operators = OperatorHooks(self, self._patcher, torch)
         self._when_imported("torch._dynamo", lambda module: dynamo.install(self, self._patcher, module))
         for name in libraries.MODULES:
@@ -65,7 +67,7 @@ class Session:
         if recorder.thread == threading.get_ident():
             return True
         if self._dormant:
-            self._wake()
+            self.wake()
             return True
         if not recorder.thread or not recorder.timeline.current.in_script:
             return False
@@ -75,7 +77,10 @@ class Session:
         recorder.follow_this_thread()
         return True
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
+        """A spawned or forked child has turned out to be a training process."""
+        if not self._dormant:
+            return
         self._dormant = False
         before = self.recorder
         self.recorder = Recorder(before.folder, None, before.step_limit)
@@ -85,7 +90,15 @@ class Session:
         # The children of multiprocessing skip atexit.
         util = sys.modules.get("multiprocessing.util")
         if util is not None:
-            util.Finalize(None, self.finish, exitpriority=0)
+            util.Finalize(None, self._finish_child, exitpriority=0)
+
+    def _finish_child(self) -> None:
+        """This runs in a `finally` block, so an exception that is ending the child is still in hand."""
+        error = sys.exc_info()[1]
+        if isinstance(error, SystemExit) and error.code:  # torch.multiprocessing turns each into an exit.
+            error = error.__context__ or error
+        self.recorder.note_failure(error)
+        self.finish()
 
     def _forked(self) -> None:
         self.recorder.abandon()

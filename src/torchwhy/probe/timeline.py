@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any, Dict, List, Tuple
+from typing import Any, Callable, Dict, List, Tuple
 
 # Seconds and count for each stack and thread state.
 Samples = Dict[Tuple[int, str], List[float]]
@@ -12,6 +12,8 @@ _TRAINING_PHASES = frozenset({"data", "transfer", "forward", "backward", "optimi
 # A callback, a logger, a checkpoint or an evaluation pass keeps the time of any model or loader that it runs.
 _KEEPS_ITS_OWN = frozenset({"validation", "test", "predict", "callbacks", "logging", "checkpoint", "compile"})
 _MOST_SPANS = 4096
+# How the names begin of the spans in which the host waits for other ranks, or for the device.
+WAITS = ("[Collective]", "[DDP]", "[FSDP]", "[Readback]")
 
 # Tests replace this.
 clock = time.perf_counter
@@ -116,6 +118,8 @@ class Span:
         target.calls += self.calls
         self.seconds[0] = 0.0
         self.calls = 0
+        if self.timeline.on_move is not None:
+            self.timeline.on_move(self, target)
         if self.samples:
             samples, self.samples = self.samples, {}
             for key, (seconds, count) in list(samples.items()):
@@ -139,7 +143,19 @@ class Timeline:
         self.seconds: list[float] = []
         self.in_step: list[bool] = []
         self._roots: dict[tuple[str, str, str], Span] = {}
+        self.on_move: Callable[[Span, Span], None] | None = None
         self.current = self.provisional()
+
+    def watch(self, on_switch: Callable[[Span], None], on_move: Callable[[Span, Span], None]) -> None:
+        """Report each change of span from now on. It takes a subclass, so that a run with no watcher pays nothing."""
+
+        def switched(timeline: Timeline, span: Span) -> None:
+            timeline.__dict__["current"] = span
+            on_switch(span)
+
+        current = property(lambda timeline: timeline.__dict__["current"], switched)
+        self.on_move = on_move
+        self.__class__ = type("WatchedTimeline", (Timeline,), {"current": current})
 
     def root(self, name: str, phase: str, scope: str) -> Span:
         key = (name, phase, scope)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from itertools import compress
-from typing import Callable, Iterable
+from typing import Any, Callable, Iterable
 
 from .timeline import Span, Timeline
 from .writer import Writer
@@ -22,6 +22,8 @@ class Windows:
         self.written = 0
         # Whether the open window's steps run under torch.profiler.
         self.set_aside = False
+        # Each gives more fields for the window's record.
+        self.on_cut: list[Callable[[], dict[str, Any] | None]] = []
         self._timeline = timeline
         self._writer = writer
         self._read_counters = read_counters
@@ -83,7 +85,9 @@ class Windows:
                 taken, span.samples = span.samples, {}
                 samples += [(span.id, *key, round(weight, 6), count) for key, (weight, count) in list(taken.items())]
         steps, epochs = self.steps - self._steps_at_cut, self.epochs - self._epochs_at_cut
-        extra = {"counters": self._read_counters(), **({"set_aside": True} if self.set_aside else {})}
+        extra: dict[str, Any] = {"counters": self._read_counters(), **({"set_aside": True} if self.set_aside else {})}
+        for fields in self.on_cut:
+            extra.update(fields() or {})
         writer.add("window", steps=steps, epochs=epochs, spans=spans, samples=samples, **extra)
         if self._slowest_changed:
             writer.add("slowest", steps=[{"step": step, "phases": phases} for _, step, phases in self._slowest])
@@ -93,7 +97,7 @@ class Windows:
         self._seconds_at_cut = timeline.seconds[:]
         self._steps_at_cut, self._epochs_at_cut = self.steps, self.epochs
 
-    def tick(self) -> None:
+    def tick(self, line: dict[str, Any] | None) -> None:
         """Say what has happened since the last cut, in case the process is killed before the next.
 
         This runs on the background thread, so it only reads.
@@ -102,7 +106,9 @@ class Windows:
         current, open_s = timeline.current, timeline.clock() - timeline.since
         phases = _by_phase([*self._since(self._seconds_at_cut), (current, open_s)])
         elapsed, steps = timeline.clock() - timeline.started, self.steps - self._steps_at_cut
-        self._writer.add("tick", after=written, elapsed=round(elapsed, 6), steps=steps, phases=phases)
+        phase = current.phase if current.seconds is timeline.seconds else None  # A provisional span has none yet.
+        where = {"span": current.name, "phase": phase, "for_s": round(max(0.0, open_s), 3), "at": line}
+        self._writer.add("tick", after=written, elapsed=round(elapsed, 6), steps=steps, phases=phases, where=where)
 
 
 def _by_phase(spent: Iterable[tuple[Span, float]]) -> dict[str, float]:

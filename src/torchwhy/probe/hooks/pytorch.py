@@ -6,10 +6,11 @@ import sys
 from functools import partial
 from threading import get_ident
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Hashable
+from typing import TYPE_CHECKING, Any, Callable, Hashable
 
 from ..facts import JobFacts, note_size
 from ..timeline import Span
+from .cuda import CudaHooks
 from .loaders import LoaderHooks
 from .patching import Patcher, close_span, span_opener
 from .peek import Peek
@@ -28,7 +29,10 @@ class TorchHooks:
         self._open_backward = span_opener(session, "backward", "backward")
         self._open_closure = span_opener(session, "closure", "forward")
         self._open_save = span_opener(session, "torch.save", "checkpoint")
-        self.facts = JobFacts(torch, patcher.guard, self.peek.callback)
+        self.on_backward: list[Callable[[Span, tuple[Any, ...]], None]] = []
+        self.on_update: list[Callable[[], None]] = []
+        follow_gpu = patcher.guard("its hooks on the GPU", CudaHooks(session, patcher, torch).follow)
+        self.facts = JobFacts(torch, patcher.guard, self.peek.callback, follow_gpu)
         # Guarded apart, so that a failure to describe the job leaves the timing alone.
         self._note_settings = patcher.guard("its reading of settings", self.facts.read_settings)
         self._note_at_end = patcher.guard("its reading of versions", self.facts.read_at_end)
@@ -66,7 +70,7 @@ class TorchHooks:
         self.peek.reset()
         self._session.recorder.before_cut = self._note_at_end
 
-    def _begin_backward(self, _args: object) -> Span | None:
+    def _begin_backward(self, args: tuple[Any, ...]) -> Span | None:
         if self._session.recorder.thread != get_ident() and not self._session.claim():
             return None
         recorder = self._session.recorder
@@ -83,6 +87,9 @@ class TorchHooks:
                 self._note_settings(recorder)
             if self.peek.wanted:
                 self.peek.on_training_call(recorder.windows.steps)
+        if self.on_backward and span is not None:
+            for callback in self.on_backward:
+                callback(span, args)
         return span
 
     def _call_site(self) -> Hashable:
@@ -140,6 +147,8 @@ class TorchHooks:
         self._stepping = [span]
         if span.scope == "step":
             self._note_update(recorder, optimizer)
+            for callback in self.on_update:
+                callback()
             if self.peek.wanted:
                 self.peek.on_training_call(recorder.windows.steps)
         # A closure with attributes is left alone: its optimizer may use them.

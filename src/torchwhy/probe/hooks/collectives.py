@@ -1,0 +1,207 @@
+"""Time the waits for other ranks: collectives, and the end of DDP's backward pass. No collective is added."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from functools import partial
+from threading import get_ident
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from ..recorder import Recorder
+from ..timeline import WAITS, Span
+from .patching import Patcher, close_span, span_opener
+from .sites import open_wait
+
+if TYPE_CHECKING:
+    from ..session import Session
+
+_COLLECTIVES = (
+    "all_reduce all_reduce_coalesced reduce broadcast barrier monitored_barrier all_gather all_gather_single "
+    "all_gather_into_tensor gather scatter reduce_scatter reduce_scatter_single reduce_scatter_tensor all_to_all "
+    "all_to_all_single all_gather_object gather_object broadcast_object_list scatter_object_list send recv"
+)
+_DECORATORS = ("torch.distributed.c10d_logger", "torch.distributed.distributed_c10d", "typing_extensions", "warnings")
+_PARTS_OF_DDP = ("torch.nn.parallel", "torch.distributed.algorithms", "torch.distributed.optim")
+_FSDP = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp")
+_REDUCTIONS = ("reduce_scatter", "all_reduce")
+_EVERY_STEPS_WAIT = 128
+
+
+class CollectiveHooks:
+    def __init__(self, session: Session, patcher: Patcher, torch: Any) -> None:
+        self._session = session
+        self._patcher = patcher
+        self._torch = torch
+        self._watched: Recorder | None = None
+        self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._just_run: set[int] = set()
+        self._after_backward = self._reduced = False
+        self._reductions = self._reductions_at_update = self._updates = 0
+        self._largest: dict[str, int] = {}
+        self._waits: list[tuple[int, float]] = []
+        self._wait_spans: list[int] = []
+        self._spans_seen, self._waited_s = 0, 0.0
+        self._open_search = span_opener(session, "search for unused parameters", None)
+        self._graph_started = patcher.guard("its timing of DDP", self._queue_end_of_graph)
+        self._graph_done = patcher.guard("its timing of DDP", self._begin_reduction)
+        if not torch.distributed.is_available():
+            return
+        c10d = torch.distributed.distributed_c10d
+        self._hook(c10d, "init_process_group", self._joining, lambda *_: self._watch())
+        for name in _COLLECTIVES.split():
+            self._hook(c10d, name, partial(self._begin_collective, name), close_span)
+        # Helpers of the constructor and of `forward`, which stay as torch.compile knows them.
+        ddp = torch.nn.parallel.DistributedDataParallel
+        patcher.around(ddp, "_ddp_init_helper", self._created)
+        patcher.around(ddp, "_check_sync_bufs_pre_fwd", self._forward)
+        patcher.around(ddp, "_post_forward", self._begin_search, close_span)
+        patcher.around(
+            ddp, "_distributed_broadcast_coalesced", partial(self._begin_own, "[DDP]broadcast buffers"), close_span
+        )
+        self._watch()
+
+    def _hook(self, c10d: Any, name: str, enter: Any, leave: Any) -> None:
+        """Inside torch's own decorator, where there is one: torch.compile knows these functions by their identity."""
+        function = getattr(c10d, name, None)
+        code = getattr(function, "__code__", None)
+        if function is not None and code is not None and "func" in code.co_freevars:
+            cell = function.__closure__[code.co_freevars.index("func")]
+            original = cell.cell_contents
+            cell.cell_contents = self._patcher.wrap(f"its hook on {name}", original, enter, leave)
+            self._patcher.on_undo(partial(setattr, cell, "cell_contents", original))
+        elif function is not None and getattr(self._torch.distributed, name, None) is function:
+            self._patcher.around(c10d, name, enter, leave)
+            self._patcher.alias(self._torch.distributed, c10d, name)
+
+    def _joining(self, _args: object) -> bool:
+        """The rank is noted beforehand too, since a job can hang here."""
+        self._session.wake()
+        rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+        if rank.isdecimal() and world_size.isdecimal():
+            self._session.recorder.note_rank(int(rank), int(world_size))
+        return True
+
+    def _watch(self) -> None:
+        """Join the steps' hooks only once there are other ranks, so that a run of one process pays nothing."""
+        distributed, recorder = self._torch.distributed, self._session.recorder
+        if not distributed.is_initialized() or not recorder.thread:
+            return
+        recorder.note_rank(distributed.get_rank(), distributed.get_world_size())
+        if recorder.world_size < 2 or self._watched is recorder:
+            return
+        guard, hooks = self._patcher.guard, self._session.torch
+        if self._watched is None:
+            hooks.on_backward.append(guard("its timing of DDP", self._backward))
+            hooks.on_update.append(guard("its count of reductions", self._update))
+            recorder.on_step.append(guard("its timing of waits", self._step))
+        self._watched = recorder
+        self._wait_spans, self._spans_seen, self._waited_s = [], 0, 0.0
+        recorder.windows.on_cut.append(guard("its description of collectives", self._describe))
+
+    def _begin_collective(self, name: str, args: tuple[Any, ...]) -> Span | None:
+        caller: FrameType = sys._getframe(2)
+        while caller.f_back and caller.f_globals.get("__name__") in _DECORATORS:
+            caller = caller.f_back
+        module = str(caller.f_globals.get("__name__"))
+        if module.startswith(_FSDP):
+            # On a GPU this is autograd's thread, which is counted but not timed.
+            if name.startswith(_REDUCTIONS) and module.endswith(("_runtime_utils", "_fsdp_collectives")):
+                self._count_reduction()
+            return self._begin_own(f"[FSDP]{name}")
+        if module.startswith(_PARTS_OF_DDP):
+            return self._begin_own(f"[DDP]{name}")
+        if not self._is_watching():
+            return None
+        span = open_wait(self._session.recorder, f"[Collective]{name}", caller)
+        if span is not None:
+            tensors = (one for arg in args for one in (arg[:1] if isinstance(arg, list) else [arg]))
+            sizes = [one.numel() * one.element_size() for one in tensors if isinstance(one, self._torch.Tensor)]
+            self._largest[span.name] = max(self._largest.get(span.name, 0), min(sizes, default=0))
+        return span
+
+    def _is_watching(self) -> bool:
+        return self._watched is not None and self._watched.thread == get_ident()
+
+    def _begin_own(self, label: str, _args: object = None) -> Span | None:
+        return open_wait(self._session.recorder, label, None) if self._is_watching() else None
+
+    def _created(self, _args: object) -> None:
+        if self._is_watching():
+            self._session.recorder.note("origins", {"ddp": self._session.recorder.code.caller()})
+
+    def _forward(self, args: tuple[Any, ...]) -> None:
+        if self._after_backward:
+            self._after_backward = False
+            self._just_run.clear()
+        if id(args[0]) not in self._models:
+            self._models[id(args[0])] = args[0]
+        self._just_run.add(id(args[0]))
+
+    def _begin_search(self, args: tuple[Any, ...]) -> Span | None:
+        return self._open_search() if _searches(args[0]) and self._torch.is_grad_enabled() else None
+
+    def _backward(self, span: Span, args: tuple[Any, ...]) -> None:
+        self._after_backward, self._reduced = True, False
+        # DDP and Lightning both leave this flag set if they have armed the reducer for this pass.
+        if not any(getattr(self._models.get(key), "require_forward_param_sync", False) for key in self._just_run):
+            return
+        self._count_reduction()
+        roots = args[0] if isinstance(args[0], (list, tuple)) else args[:1]
+        node = getattr(roots[0], "grad_fn", None) if roots else None
+        compiled = getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False)
+        if node is not None and not compiled:
+            handles: list[Any] = []
+            handles.append(node.register_hook(lambda *_: self._graph_started(span, handles)))
+
+    def _queue_end_of_graph(self, span: Span, handles: list[Any]) -> None:
+        """DDP waits for its reductions in a callback at the end of the graph. One queued now runs just before it."""
+        if handles and self._session.recorder.timeline.current is span:
+            self._torch.autograd.Variable._execution_engine.queue_callback(
+                partial(self._graph_done, span, handles.pop())
+            )
+
+    def _begin_reduction(self, span: Span, handle: Any) -> None:
+        # This may be autograd's thread, but the training thread is then blocked. Leaving `span` ends this one too.
+        handle.remove()
+        if self._session.recorder.timeline.current is span:
+            span.child("[DDP]reduce gradients").__enter__()
+
+    def _count_reduction(self) -> None:
+        self._reductions += not self._reduced
+        self._reduced = True
+
+    def _update(self) -> None:
+        if self._reductions > self._reductions_at_update:
+            self._updates += 1
+            self._reductions_at_update = self._reductions
+
+    def _step(self, recorder: Recorder) -> None:
+        """Keep the wait in single steps, the same ones on every rank and ever fewer, to see who is late in each."""
+        timeline, step = recorder.timeline, recorder.windows.steps
+        self._wait_spans += [span.id for span in timeline.spans[self._spans_seen :] if span.name.startswith(WAITS)]
+        self._spans_seen = len(timeline.spans)
+        before, self._waited_s = self._waited_s, sum(timeline.seconds[span] for span in self._wait_spans)
+        # An odd stride does not fall in with what a script does on every 2nd or 16th step.
+        if step % (step // _EVERY_STEPS_WAIT | 1) == 0:
+            self._waits.append((step, round(self._waited_s - before, 6)))
+
+    def _describe(self) -> dict[str, Any]:
+        recorder = self._session.recorder
+        signs: dict[str, Any] = {f"bytes.{name}": size for name, size in self._largest.items()}
+        if self._updates:
+            signs["reductions_per_update"] = round(self._reductions_at_update / self._updates, 1)
+        models = list(self._models.values())
+        if models:
+            recorder.note("settings", {"ddp.find_unused_parameters": any(map(_searches, models))})
+        if searching := [model._get_ddp_logging_data() for model in models if _searches(model)]:
+            signs["unused_parameter_bytes"] = min(data.get("unused_parameter_size", 0) for data in searching)
+        recorder.note("signs", signs)
+        waits, self._waits = self._waits, []
+        return {"waits": waits} if waits else {}
+
+
+def _searches(ddp: Any) -> bool:
+    return bool(ddp.find_unused_parameters and not ddp.static_graph)
