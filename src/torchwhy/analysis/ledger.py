@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
 from ..model import Frame, Run, Sample, Span, Window
-from . import warmup
+from ..model.rank import Place
+from . import device, warmup
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -28,6 +29,8 @@ class Slice:
     hits: int
     period: str
     """`warm-up`, `steady`, or `outside` training."""
+    late: bool = False
+    """Whether this is time by which a late rank exceeds a typical one."""
 
     @cached_property
     def own_depth(self) -> int | None:
@@ -60,11 +63,76 @@ class Slice:
 
 
 def ledger(run: Run) -> list[Slice]:
+    """What the run's time is charged to: on a GPU, the work that was waited for, and not the call that waited."""
+    return _with_lateness(_charged_to_device(host_ledger(run), run), run)
+
+
+def host_ledger(run: Run) -> list[Slice]:
     warm_up, steady = warmup.split(run)
     training = {id(window) for window in (*warm_up, *steady)}
     outside = [window for window in run.windows if id(window) not in training]
     slices = [*share_out(outside, "outside"), *share_out(warm_up, "warm-up"), *share_out(steady, "steady")]
     return list(_with_workers(slices, run))
+
+
+def _charged_to_device(slices: list[Slice], run: Run) -> list[Slice]:
+    """The host keeps the time that the device did not hide. The rest goes to slices in the state `device`."""
+    warm_up, steady = warmup.split(run)
+    charged = device.charges(steady) if device.is_timed(steady) else None
+    if charged is None or not charged.busy:
+        return slices
+    spent = {span: seconds(pieces) for span, pieces in grouped(slices, _steady_span).items()}
+    kept = {span: charged.host[span] / time for span, time in spent.items() if time}
+    result = [
+        piece if piece.period == "outside" else replace(piece, seconds=piece.seconds * kept.get(piece.span, 1.0))
+        for piece in slices
+    ]
+    busy_s = sum(charged.busy.values()) or 1.0
+    for period in ("warm-up", "steady") if warm_up else ("steady",):
+        before_s, after_s = (seconds(piece for piece in one if piece.period == period) for one in (slices, result))
+        result += [
+            Slice(span, (), "device", max(0.0, before_s - after_s) * time / busy_s, 0, period)
+            for span, time in charged.busy.items()
+        ]
+    return result
+
+
+def _steady_span(piece: Slice) -> Span | None:
+    return piece.span if piece.period == "steady" else None
+
+
+def place_of(piece: Slice) -> Place:
+    """The phase and line, in terms that hold on every rank."""
+    frame = piece.own_frame
+    return piece.span.phase, f"{frame.module}:{frame.line}" if frame else ""
+
+
+def _with_lateness(slices: list[Slice], run: Run) -> list[Slice]:
+    """Cut what a late rank spends beyond a typical one into slices of its own, so that the rest stays for other rules."""
+    if run.lateness is None:
+        return slices
+    steps, theirs = sum(window.steps for window in warmup.split(run)[1]), run.lateness.typical_times
+    # Ranks that are late in turn lose the time in their waits.
+    candidates = [piece for piece in slices if (piece.span.waits_for == "ranks") != bool(run.lateness.ranks)]
+    steady = [piece for piece in candidates if piece.period == "steady"]
+    shares: dict[Place, float] = {}
+    late_s = 0.0
+    # A phase's excess is timed. Only its split over lines rests on samples.
+    for phase, pieces in grouped(steady, lambda piece: piece.span.phase).items():
+        in_phase_s = seconds(pieces) - steps * sum(time for place, time in theirs.items() if place[0] == phase)
+        ours = {place: seconds(same) for place, same in grouped(pieces, place_of).items()}
+        excess = {place: time - steps * theirs.get(place, 0.0) for place, time in ours.items()}
+        excess = {place: time for place, time in excess.items() if time > 0 and in_phase_s > 0}
+        shares.update({place: time / ours[place] * in_phase_s / sum(excess.values()) for place, time in excess.items()})
+        late_s += max(0.0, in_phase_s)
+    scale = min(1.0, run.lateness.seconds * steps / late_s) if late_s else 0.0
+    cut = {id(piece): min(1.0, scale * shares.get(place_of(piece), 0.0)) for piece in candidates if piece.period != "outside"}
+    result = []
+    for piece in slices:
+        share = cut.get(id(piece), 0.0)
+        result.append(replace(piece, seconds=piece.seconds * (1 - share)) if share else piece)
+        result += [replace(piece, seconds=piece.seconds * share, late=True)] if share else []
+    return result
 
 
 def loading(run: Run) -> tuple[list[Sample], float]:

@@ -23,7 +23,11 @@ def differences(base: Run, new: Run) -> tuple[list[Change], list[str]]:
     known = [name for name in (*_CHECKED, *_FROM_LOGS) if name in base.work and name in new.work]
     changes = [Change(name, base.work[name], new.work[name]) for name in known if base.work[name] != new.work[name]]
     unchecked = [name for name in _CHECKED if name not in known]
-    if base.batches and new.batches:
+    if any(run.lateness and run.lateness.ranks for run in (base, new)):
+        # A late rank's batches may be unlike the other ranks', and so say nothing of the job's.
+        batch = None
+        unchecked.insert(0, "batch shapes")
+    elif base.batches and new.batches:
         batch = _batch_change(base.batches, new.batches)
     elif (inputs := base.work.get("model_inputs")) and (others := new.work.get("model_inputs")):
         # A loop with no loader shows only what the model is given, so that is compared on both sides.

@@ -35,6 +35,18 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Scaling:
+    few_ranks: int
+    many_ranks: int
+    speedup: float
+    """The larger job's samples a second, over the smaller's."""
+    efficiency: float
+    """That, as a share of the growth in ranks."""
+    waiting: float | None
+    """The share of a step that the larger job's ranks spend waiting for each other."""
+
+
+@dataclass(frozen=True)
 class Comparison:
     """Times are per steady step, unless named otherwise."""
 
@@ -66,6 +78,7 @@ class Comparison:
     """What the times are per: whole runs are compared where neither side counts its steps."""
     rows: tuple[Part, ...] = ()
     """For two reports of one profiler, the own times of the functions or operators that both list."""
+    scaling: Scaling | None = None
 
     @property
     def comparable(self) -> bool:

@@ -1,7 +1,11 @@
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from .finding import Location
+
+# A phase, and the user's line in it, if any.
+Place = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -19,3 +23,33 @@ class Rank:
     last_seen: str | None = None
     """Where a rank that did not finish last was, in words."""
     last_location: Location | None = None
+    still_s: float | None = None
+    """How long a rank that was killed, or is still running, had been there."""
+    waits: Mapping[str, float] = field(default_factory=dict)
+    """A split of `waiting_s`, by collective and line."""
+
+
+@dataclass(frozen=True)
+class Lateness:
+    ranks: tuple[int, ...]
+    """The latest first. Empty where the ranks are late in turn."""
+    seconds: float
+    """What it costs in a step."""
+    typical: int | None = None
+    """The rank that they are measured against."""
+    typical_times: Mapping[Place, float] = field(default_factory=dict, repr=False)
+    """Its seconds a step, by phase and line."""
+    typical_work: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+def numbered(ranks: Sequence[int]) -> str:
+    """Ascending ranks in words, as `rank 3` or `ranks 0–7, 12`."""
+    runs: list[list[int]] = []
+    for rank in ranks:
+        if runs and rank == runs[-1][1] + 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    listed = ", ".join(str(first) if first == last else f"{first}–{last}" for first, last in runs[:6])
+    more = sum(last - first + 1 for first, last in runs[6:])
+    return f"rank{'s' * (len(ranks) > 1)} {listed}{f' and {more:,} more' if more else ''}"

@@ -1,10 +1,10 @@
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .finding import Finding, Location
 from .proof import Experiment
-from .rank import Rank
+from .rank import Lateness, Rank
 
 PHASES = (
     "startup", "data", "transfer", "forward", "backward", "optimizer", "validation", "test", "predict", "logging",
@@ -42,6 +42,13 @@ class Span:
             span = span.parent
 
     @property
+    def waits_for(self) -> str | None:
+        """`ranks` in a collective, and `device` in a call that reads a value back from one."""
+        if self.name.startswith(("[Collective]", "[DDP]", "[FSDP]")):
+            return "ranks"
+        return "device" if self.name.startswith("[Readback]") else None
+
+    @property
     def callback(self) -> str | None:
         """The class of the Lightning callback in whose hook this time was spent."""
         name = next((span.name for span in self.path() if span.name.startswith("[Callback]")), None)
@@ -52,6 +59,13 @@ class Timing(NamedTuple):
     calls: int
     seconds: float
     """Exclusive of the spans inside."""
+
+
+class DeviceTiming(NamedTuple):
+    host_s: float
+    device_s: float
+    idle_s: float
+    """The part of `device_s` at whose end the device had caught up with the host."""
 
 
 class Sample(NamedTuple):
@@ -73,11 +87,18 @@ class Window:
     spans: Mapping[Span, Timing]
     samples: tuple[Sample, ...] = ()
     counters: Mapping[str, float] = field(default_factory=dict)
-    """As they stood at its end: `memory_bytes`, `full_collections` and `waited_for_core_s`."""
+    """As they stood at its end: `memory_bytes`, `full_collections`, `waited_for_core_s` and a GPU's `device_*`."""
     unfinished: bool = False
     """The process died before closing it, so only its phases are known."""
     set_aside: bool = False
     """Its steps ran under torch.profiler, so they are left out of the timings."""
+    timed_steps: int = 0
+    device: Mapping[Span, DeviceTiming] = field(default_factory=dict)
+    """For the steps that were timed on a GPU. A span stands for its neighbours of the same phase too."""
+    waits: tuple[tuple[int, float], ...] = ()
+    """For some single steps, the step's number and its wait for other ranks."""
+    batch: Tensors = ()
+    """Its first."""
 
     def seconds(self, scope: str | None = None) -> float:
         return sum(timing.seconds for span, timing in self.spans.items() if scope in (None, span.scope))
@@ -200,7 +221,13 @@ class Run:
     limited_by: str | None = None
     """`host` or `device`, where the device was timed."""
     ranks: tuple[Rank, ...] = ()
-    """Empty for a run of one process."""
+    """Empty for a run of one process. The other fields are of one of them, `work["rank"]`."""
+    lateness: Lateness | None = None
+    rank_readers: tuple[Callable[[bool], "Run"], ...] = field(default=(), repr=False)
+    """Until the ranks are merged, each reads one of them, with or without its samples: all would not fit in memory."""
+    device_idle: Mapping[str, float] = field(default_factory=dict)
+    """The part of `device_phases` in which the device was kept waiting by the host."""
+    device_utilisation: float | None = None
     experiments: tuple[Experiment, ...] = ()
     """What `prove` has stored with the recording, oldest first."""
     directory: str | None = None

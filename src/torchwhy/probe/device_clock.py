@@ -47,7 +47,7 @@ class DeviceClock:
         self._stream: Any = None
         self._totals: dict[Span, list[float]] = {}
         self._random = random.Random()
-        self._steps = self._steps_to_skip = self._events_left = 0
+        self._steps = self._timed_steps = self._steps_to_skip = self._events_left = 0
         self._spent_s = 0.0
         self._started = timeline.clock()
 
@@ -63,6 +63,7 @@ class DeviceClock:
             self._mark(None)
             self._spent_s = 0.0
         self._stream, self._events_left = stream, _MOST_EVENTS_IN_A_STEP
+        self._timed_steps += timed
         if timed and self._open is None:
             self._mark(self._timeline.current)
         elif self._pending:
@@ -138,7 +139,9 @@ class DeviceClock:
             if mark is not None and mark.span is provisional and mark is not self._open:
                 mark.span = target
 
-    def take(self) -> list[list[float]]:
+    def take(self) -> dict[str, Any]:
         """For each span, the host's seconds, the device's, and the device's idle ones, since this was last called."""
         placed = [span for span in self._totals if span.seconds is self._timeline.seconds]
-        return [[span.id, *(round(time, 9) for time in self._totals.pop(span))] for span in placed]
+        rows = [[span.id, *(round(time, 9) for time in self._totals.pop(span))] for span in placed]
+        steps, self._timed_steps = self._timed_steps, 0
+        return {"device": rows, "timed_steps": steps}

@@ -3,12 +3,14 @@
 import json
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import TorchwhyError
-from ..model import PHASES, Frame, Row, Sample, SlowStep, Span, Tensors, Timing, Window
+from ..model import PHASES, Frame, Location, Row, Sample, SlowStep, Span, Tensors, Timing, Window
+from ..model.run import DeviceTiming
 from ..probe import records
 
 Json = dict[str, Any]
@@ -18,14 +20,27 @@ _NUMBERS = {
     "usable_cores", "threads", "loader.num_workers", "loader.batch_size", "checkpoint_bytes", "parameter_tensors",
     "trainable_parameters", "dataset_length", "accumulation", "rank", "world_size", "processes_on_host",
     "trainer.devices", "gpu.capability", "subnormal_slowdown", "subnormal.weights", "subnormal.inputs",
-    "subnormal.optimizer state",
+    "subnormal.optimizer state", "reductions_per_update", "unused_parameter_bytes",
 }  # fmt: skip
 _WORD_LISTS = {"other_profilers", "cpu.fast_dtypes", "trainer.loggers"}
+
+_LINE_START = b'{"type":"'
+
+
+class LastSeen(NamedTuple):
+    span: str
+    phase: str | None
+    for_s: float
+    location: Location | None
 
 
 @dataclass
 class Process:
     pid: int = 0
+    host: str = ""
+    parent: int | None = None
+    last_seen: LastSeen | None = None
+    failed_at: Location | None = None
     started: float = 0.0
     ended: float | None = None
     end_reason: str | None = None
@@ -43,6 +58,12 @@ class Process:
     def steps(self) -> int:
         return sum(window.steps for window in self.windows)
 
+    @property
+    def place(self) -> tuple[int, int]:
+        """Its rank, and the world size."""
+        work = self.facts.get("work", {})
+        return int(work.get("rank", [(0, 0)])[-1][1]), int(work.get("world_size", [(0, 1)])[-1][1])
+
     def prevailing(self, kind: str, steps: range) -> dict[str, Any]:
         """For each of the `settings`, `work` or `origins`, the value that held for most of these steps."""
         values = {}
@@ -58,13 +79,19 @@ class Process:
         return values
 
 
-def read_process(path: Path) -> Process:
+def read_process(path: Path, only: Collection[str] = (), with_samples: bool = True) -> Process:
+    """`only` names the kinds of record to read. It and `with_samples` save time where there are many files."""
     reader = _Reader()
+    reader.with_samples = with_samples
+    wanted = tuple(_LINE_START + f'{kind}"'.encode() for kind in only)
+    unwanted = (_LINE_START,) if only else () if with_samples else (_LINE_START + b'frame"', _LINE_START + b'stack"')
     try:
         with path.open("rb") as file:
             for number, line in enumerate(file, start=1):
+                if line.startswith(unwanted) and not line.startswith(wanted):
+                    continue
                 try:
-                    reader.take(line)
+                    reader.take(line, only)
                 except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
                     if line.endswith(b"\n"):
                         raise TorchwhyError(f"The recording is damaged at line {number} of {path}.") from None
@@ -97,25 +124,34 @@ def _phases(values: Json) -> dict[str, float]:
     return {PHASES[PHASES.index(phase)]: _amount(seconds) for phase, seconds in values.items()}
 
 
+def _location(at: Json | None) -> Location | None:
+    return None if at is None else Location(str(at["file"]), _count(at["line"]), str(at["function"]))
+
+
 class _Reader:
+    with_samples = True
+
     def __init__(self) -> None:
         self._process = Process()
+        self._batch: Tensors = ()
         self._spans: dict[int, Span] = {}
         self._frames: dict[int, Frame] = {}
         self._stacks: dict[int, tuple[Frame, ...]] = {}
         self._tick: tuple[int, float, int, dict[str, float]] | None = None
         self._has_header = False
 
-    def take(self, line: bytes) -> None:
+    def take(self, line: bytes, only: Collection[str]) -> None:
         if not line.strip():
             return
         record = json.loads(line)
         kind = record["type"]
         if (kind == "header") == self._has_header:
             raise ValueError("a file has one header, in its first line")
+        if only and kind not in only:
+            return
         if kind in ("settings", "work", "origins", "signs"):
             for name, value in record["values"].items():
-                if name in _NUMBERS:
+                if name in _NUMBERS or name.startswith("bytes."):
                     if value is None:
                         continue
                     _amount(value)
@@ -133,6 +169,7 @@ class _Reader:
         check_format(record["format"])
         self._has_header = True
         self._process.pid, self._process.started = record["pid"], _amount(record["started"])
+        self._process.host, self._process.parent = str(record.get("host", "")), record.get("parent")
 
     def _read_span(self, record: Json) -> None:
         parent = None if record["parent"] is None else self._spans[record["parent"]]
@@ -144,19 +181,28 @@ class _Reader:
         self._frames[record["id"]] = Frame(file, module, function, _count(record["line"]), bool(record["user"]))
 
     def _read_stack(self, record: Json) -> None:
-        self._stacks[record["id"]] = tuple(self._frames[frame] for frame in record["frames"])
+        if self.with_samples:
+            self._stacks[record["id"]] = tuple(self._frames[frame] for frame in record["frames"])
 
     def _read_window(self, record: Json) -> None:
         spans = {self._spans[span]: Timing(_count(calls), _amount(time)) for span, calls, time in record["spans"]}
         samples = tuple(
             Sample(self._spans[span], self._stacks[stack], str(state), _amount(seconds), _count(hits))
-            for span, stack, state, seconds, hits in record["samples"]
+            for span, stack, state, seconds, hits in (record["samples"] if self.with_samples else ())
         )
         counters = {name: _amount(value) for name, value in record.get("counters", {}).items()}
         steps, epochs, set_aside = _count(record["steps"]), _count(record["epochs"]), bool(record.get("set_aside"))
-        self._process.windows.append(Window(steps, epochs, spans, samples, counters, set_aside=set_aside))
+        device = {self._spans[span]: DeviceTiming(*map(_amount, times)) for span, *times in record.get("device", ())}
+        waits = tuple((_count(step), _amount(time)) for step, time in record.get("waits", ()))
+        timed_steps, batch, self._batch = _count(record.get("timed_steps", 0)), self._batch, ()
+        self._process.windows.append(
+            Window(steps, epochs, spans, samples, counters, False, set_aside, timed_steps, device, waits, batch)
+        )
 
     def _read_tick(self, record: Json) -> None:
+        if where := record.get("where"):
+            phase = where["phase"] and str(where["phase"])
+            self._process.last_seen = LastSeen(str(where["span"]), phase, _amount(where["for_s"]), _location(where["at"]))
         if record["after"] == len(self._process.windows):
             phases = _phases(record["phases"])
             self._tick = (record["after"], _amount(record["elapsed"]), _count(record["steps"]), phases)
@@ -167,6 +213,7 @@ class _Reader:
 
     def _read_batch(self, record: Json) -> None:
         self._process.batches.append((_count(record["step"]), as_tensors(record["tensors"])))
+        self._batch = self._batch or self._process.batches[-1][1]
 
     def _read_stopwatches(self, record: Json) -> None:
         for name, (calls, seconds) in record["values"].items():
@@ -184,6 +231,7 @@ class _Reader:
 
     def _read_failure(self, record: Json) -> None:
         self._process.failures[_count(record["window"])] = str(record["error"])
+        self._process.failed_at = _location(record.get("at"))
 
     def _read_source(self, record: Json) -> None:
         self._process.code[str(record["file"])] = str(record["text"])

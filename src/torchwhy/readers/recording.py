@@ -1,7 +1,11 @@
 """Read a recording's folder as one run."""
 
 import json
+import time
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,36 +14,102 @@ from ..model import Location, Row, Run, Span, Tensors, Timing, Window
 from ..model.run import by_phase
 from ..model.units import counted, shapes
 from ..probe import records
+from . import ranks
 from .process_file import Json, Process, as_tensors, check_format, read_process
 from .proofs import read_experiments
 
 _EVALUATION = {"validation", "test", "predict"}
+_OTHER_RANKS_WAIT_S = 3.0
 
 
 def read_recording(folder: Path) -> Run:
-    manifest = _read_manifest(folder)
-    processes = [read_process(path) for path in sorted(folder.glob(records.PROCESS_FILES))]
+    folders = _folders(folder)
+    manifest = _read_manifest(folders[0])
     try:
+        members = [ranks.glance(path) for one in folders for path in sorted(one.glob(records.PROCESS_FILES))]
+        jobs = ranks.jobs(members)
+        alone = [member for member in members if member.world_size == 1]
+        if len(folders) > 1 and (len(jobs) != 1 or alone):
+            raise TorchwhyError(f"{folder} holds several recordings that are not parts of one job: name one of them.")
+        if jobs and max(one.steps for one in jobs[0]) >= max((one.steps for one in alone), default=0):
+            others = len(jobs) - 1 + sum(bool(one.steps) for one in alone)
+            notes = [f"{others + 1} jobs or restarts were recorded. This report is of the one with most steps."]
+            return _job(folder, jobs[0], notes if others else [])
+        processes = [read_process(member.path) for member in alone]
         active = [process for process in processes if process.steps or _evaluated(process)]
         if not active:
             raise TorchwhyError(_why_nothing(folder, manifest, processes))
-        process = min(active, key=lambda one: (not one.steps, _rank(one), -one.steps))
-        warnings = []
-        if len(active) > 1:
-            shown = f"rank {_rank(process)}" if len({_rank(one) for one in active}) > 1 else "the one with most steps"
-            warnings.append(f"{len(active)} processes were recorded. This report is of {shown} alone.")
-        windows = [*_launch_time(manifest, process, "startup"), *process.windows]
-        windows += _launch_time(manifest, process, "shutdown")
-        return _run(folder, manifest, process, windows, range(len(process.windows)), warnings, ongoing=False)
+        process = max(active, key=lambda one: one.steps)
+        count = len(active) + sum(map(len, jobs))
+        notes = [f"{count} processes were recorded. This report is of the one with most steps alone."]
+        return _whole(folder, manifest, process, notes if count > 1 else [])
     except (ValueError, LookupError, TypeError) as error:
         raise TorchwhyError(f"The recording in {folder} is damaged: {error!r}.") from None
 
 
+def _folders(folder: Path) -> list[Path]:
+    """The folder and, if it is a job's or has no recording itself, those of other hosts that were copied into it."""
+    inside = sorted(path.parent for path in folder.glob(f"*/{records.MANIFEST}"))
+    if not (folder / records.MANIFEST).exists():
+        return inside or [folder]
+    job = _read_manifest(folder).get("job")
+    return [folder, *(one for one in inside if job and _read_manifest(one).get("job") == job)]
+
+
+def _whole(folder: Path, manifest: Json, process: Process, notes: list[str], with_workers: bool = True) -> Run:
+    windows = [*_launch_time(manifest, process, "startup"), *process.windows]
+    windows += _launch_time(manifest, process, "shutdown")
+    run = _run(folder, manifest, process, windows, range(len(process.windows)), notes, ongoing=False)
+    return _with_workers(run, folder, process) if with_workers else run
+
+
+def _job(source: Path, job: Sequence[ranks.Member], notes: list[str]) -> Run:
+    """The lowest rank that trained, with the means to read each of the others."""
+    notes = [*notes, *ranks.missing(job)]
+
+    def read(member: ranks.Member, with_samples: bool) -> Run:
+        try:
+            process = read_process(member.path, with_samples=with_samples)
+            if process.failures:  # Its last step may have lasted until a collective timed out.
+                last = max((index for index, window in enumerate(process.windows) if window.steps), default=None)
+                if last is not None:
+                    process.windows[last] = replace(process.windows[last], unfinished=True)
+            folder = member.path.parent
+            run = _whole(folder, _read_manifest(folder), process, notes, with_workers=with_samples)
+        except (ValueError, LookupError, TypeError) as error:
+            raise TorchwhyError(f"The recording is damaged in {member.path}: {error!r}.") from None
+        work = {**run.work, "rank": member.rank, "world_size": member.world_size}
+        return replace(run, source=str(source), work=work, ranks=(ranks.as_rank(process),))
+
+    first = min(job, key=lambda member: not member.steps)
+    return replace(read(first, True), rank_readers=tuple(partial(read, member) for member in job))
+
+
 def read_part(file: Path, part: range) -> Run:
-    """Some of the windows of a process that may still be running."""
+    """Some of the windows of a process that may still be running. Rank 0, once it has ended, speaks for its job."""
     process = read_process(file)
+    rank, world_size = process.place
+    if rank == 0 and world_size > 1 and process.ended and part == range(len(process.windows)):
+        job = _ended_job(file)
+        if len(job) > 1:
+            return _job(file.parent, job, [])
     windows = process.windows[part.start : part.stop]
-    return _run(file.parent, _read_manifest(file.parent), process, windows, part, [], ongoing=True)
+    notes = [f"This is rank {rank} of {world_size:,} alone."] if world_size > 1 else []
+    run = _run(file.parent, _read_manifest(file.parent), process, windows, part, notes, ongoing=True)
+    return _with_workers(run, file.parent, process)
+
+
+def _ended_job(file: Path) -> list[ranks.Member]:
+    """The other ranks end at about the same time, but may not have written it yet."""
+    members: dict[Path, ranks.Member] = {}
+    deadline = time.monotonic() + _OTHER_RANKS_WAIT_S
+    while True:
+        for path in file.parent.glob(records.PROCESS_FILES):
+            if path not in members or not members[path].ended:
+                members[path] = ranks.glance(path)
+        if all(member.ended for member in members.values()) or time.monotonic() > deadline:
+            return next(job for job in ranks.jobs(members.values()) if members[file] in job)
+        time.sleep(0.1)
 
 
 def _run(
@@ -58,7 +128,6 @@ def _run(
     failure = next((error for window, error in process.failures.items() if window in part), None)
     if failure and not manifest.get("exit_status"):
         notes = [*notes, f"The run ended with {failure}, so this may be only part of the training."]
-    workers = _training_workers(folder, settings, work)
     origins = process.prevailing("origins", steps).items()
     return Run(
         name=str(manifest["name"]),
@@ -81,19 +150,25 @@ def _run(
         slowest_steps=tuple(step for step in process.slowest if step.step - 1 in steps),
         batches=tuple(batches),
         origins={name: Location(str(at["file"]), int(at["line"]), str(at["function"])) for name, at in origins if at},
-        worker_samples=tuple(sample for worker in workers for window in worker.windows for sample in window.samples),
         signs=process.prevailing("signs", steps),
-        code={path: text for one in (*workers, process) for path, text in one.code.items()},
+        code=process.code,
     )
 
 
-def _training_workers(folder: Path, settings: Json, work: Json) -> list[Process]:
+def _with_workers(run: Run, folder: Path, process: Process) -> Run:
     """A worker does not know whether its loader is for training, so it is matched by its dataset."""
-    if not settings.get("loader.num_workers"):
-        return []
-    wanted = (settings.get("loader.dataset"), work.get("dataset_length"))
-    workers = ((one, one.prevailing("work", range(1))) for one in map(read_process, folder.glob(records.WORKER_FILES)))
-    return [one for one, facts in workers if (facts.get("dataset"), facts.get("dataset_length")) == wanted]
+    if not run.settings.get("loader.num_workers"):
+        return run
+    wanted = (run.settings.get("loader.dataset"), run.work.get("dataset_length"))
+    found = ((one, one.prevailing("work", range(1))) for one in map(read_process, folder.glob(records.WORKER_FILES)))
+    workers = [one for one, facts in found if (facts.get("dataset"), facts.get("dataset_length")) == wanted]
+    # A fork server's workers have another parent, and then every rank's are taken together.
+    workers = [one for one in workers if (one.parent, one.host) == (process.pid, process.host)] or workers
+    return replace(
+        run,
+        worker_samples=tuple(sample for worker in workers for window in worker.windows for sample in window.samples),
+        code={**{path: text for one in workers for path, text in one.code.items()}, **run.code},
+    )
 
 
 def _read_manifest(folder: Path) -> Json:
@@ -110,10 +185,6 @@ def _read_manifest(folder: Path) -> Json:
     except (ValueError, LookupError, TypeError, RecursionError):
         raise TorchwhyError(f"The recording is damaged: {path} is not a torchwhy manifest.") from None
     return manifest
-
-
-def _rank(process: Process) -> int:
-    return int(process.facts.get("work", {}).get("rank", [(0, 0)])[-1][1])
 
 
 def _evaluated(process: Process) -> bool:
@@ -142,7 +213,7 @@ def _why_nothing(folder: Path, manifest: Json, processes: list[Process]) -> str:
 
 def _launch_time(manifest: Json, process: Process, phase: str) -> list[Window]:
     """The interpreter's own start and exit, which only the launcher sees."""
-    if manifest.get("pid") != process.pid:
+    if (manifest.get("pid"), manifest.get("host", process.host)) != (process.pid, process.host):
         return []
     if phase == "startup":
         seconds = process.started - manifest["started"]

@@ -31,8 +31,9 @@ def cautions(run: Run, findings: Sequence[Finding]) -> Iterator[str]:
     waiting = share_waiting_for_core(steady)
     if waiting >= _BUSY_MACHINE and not named & {"thread-oversubscription", "worker-restart", "worker-overhead"}:
         yield f"The machine was busy: training waited for a core {percent(waiting)} of the time."
-    yield from _memory(steady)
-    if run.on_accelerator:
+    yield from _memory(steady, "memory_bytes", "Memory")
+    yield from _memory(steady, "device_memory_bytes", "The GPU's memory in use")
+    if run.on_accelerator and not run.device_phases:
         yield (
             f"These are the host's times. The {run.work['device']} device runs behind the host, "
             "so its work shows in whichever phase waits for it."
@@ -48,13 +49,13 @@ def _debugging(run: Run, named: Collection[str]) -> Iterator[str]:
         yield f"This is a debug configuration ({', '.join(on)}), so a real run may spend its time differently."
 
 
-def _memory(steady: Sequence[Window]) -> Iterator[str]:
+def _memory(steady: Sequence[Window], counter: str, name: str) -> Iterator[str]:
     """Allocators grow at first and then level off, so the growth has to go on at about the same pace."""
-    growth = [counter_growth(part, "memory_bytes") or 0.0 for part in thirds(steady)]
-    total = counter_growth(steady, "memory_bytes") or 0.0
+    growth = [counter_growth(part, counter) or 0.0 for part in thirds(steady)]
+    total = counter_growth(steady, counter) or 0.0
     if growth and total >= _LEAST_MEMORY_GROWTH and min(growth) >= total / 8:
         steps = sum(window.steps for window in steady[1:])
         yield (
-            f"Memory grew steadily, by {size(total)} or {size(total / steps)} a step. "
+            f"{name} grew steadily, by {size(total)} or {size(total / steps)} a step. "
             "Look for a list or a sum that keeps tensors, or their graphs, from every step."
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..analysis import breakdown, imported, settings, verdict, warmup, work
+from ..analysis import breakdown, imported, scaling, settings, verdict, warmup, work
 from ..analysis.breakdown import Side
 from ..errors import TorchwhyError
 from ..model import Comparison, Finding, Part, Run
@@ -103,6 +103,7 @@ def _compare(base: Side, new: Side, pair_ratios: Sequence[float]) -> Comparison:
         unexplained_s=max(0.0, gap.seconds - explained) if gap.real else None,
         warnings=(*_drift(gap), *_warnings(base.run, new.run, phases, unchecked)),
         rows=tuple(imported.changed_rows(base.run, new.run)),
+        scaling=scaling.scaling(base.run, new.run, ratio, differences),
     )
 
 
@@ -159,6 +160,8 @@ def _warnings(base: Run, new: Run, phases: Mapping[str, Part], unchecked: Sequen
     ):
         if missing:
             yield f"{label} did not record {', '.join(missing)}. Any such time is inside its other phases."
+    if base.device_phases or new.device_phases:
+        yield "On a GPU, a wait is charged here to the phase whose work it waits for."
     if base.format != new.format:
         yield "The two come from different profilers, which slow a run and treat its first steps differently."
     for label, run in (("BASE", base), ("NEW", new)):

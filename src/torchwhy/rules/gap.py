@@ -8,7 +8,7 @@ from ..analysis.breakdown import Side, is_in_step
 from ..analysis.ledger import Slice, grouped, seconds
 from ..model import Finding, Frame, Location
 from .catalogue import all_rules
-from .engine import FEWEST_HITS, claims
+from .engine import FEWEST_HITS, claims, is_certain
 from .rule import Claim, Explanation, Gap, Rule, Turn
 
 # Of the gap.
@@ -114,7 +114,7 @@ def _by_phase(side: Side, slices: Sequence[Slice], part: float = 1.0) -> dict[st
 
 
 def _finding(rule: Rule, offer: Explanation, gap: Gap, cost: float | None) -> Finding:
-    certain = not offer.suspected and (cost is None or rule.stalls_device or not gap.slow.run.on_accelerator)
+    certain = not offer.suspected and (cost is None or is_certain(rule, offer.claim, gap.slow.run))
     for phase in offer.growth.keys() - gap.fast.run.phases.keys():
         # The faster run may have had the same cost inside another phase, if it has room for it there.
         room = sum(gap.fast.phase_s(host) or 0.0 for host in (("forward", "other") if phase == "data" else ("other",)))

@@ -22,6 +22,8 @@ class Evidence:
     """The training time that no earlier rule has claimed."""
     outside: Sequence[Slice] = ()
     """The time before, between and after training."""
+    waits: Sequence[Slice] = ()
+    """The unclaimed training time in collectives and readbacks, kept apart so that no caller is blamed for a wait."""
 
     @property
     def lightning(self) -> bool:
@@ -32,6 +34,8 @@ class Evidence:
 
     def on_host(self, slices: Iterable[Slice]) -> list[Slice]:
         """Without the time that may be a wait for an accelerator, which spins in native code."""
+        if self.run.device_phases:  # What the device hid has been taken out already.
+            return [piece for piece in slices if piece.state != "device"]
         return [piece for piece in slices if not (self.run.on_accelerator and piece.state in ("native", "unknown"))]
 
     def arithmetic(self) -> list[Slice]:
@@ -65,6 +69,15 @@ class Evidence:
             if wanted(span) and sum(map(wanted, span.path())) == 1
         )
 
+    def calls_per_step(self, name: str) -> float:
+        return self.calls(lambda span: span.name == name) / self.steady.steps
+
+    def unavoidable(self, waits: Sequence[Slice]) -> float:
+        """The part of these waits that every rank has. The rest is a wait for a later rank, which would move elsewhere."""
+        names, own_s = {piece.span.name for piece in waits}, self.step_s(waits)
+        times = [sum(rank.waits.get(name, 0.0) for name in names) for rank in self.run.ranks if rank.step_s]
+        return min(1.0, min(times) / own_s) if len(times) > 1 and own_s else 0.0
+
     def own_line(self, slices: Sequence[Slice]) -> Location | None:
         """The user's hottest line in these slices, if the user's lines account for most of them."""
         owned = [piece for piece in slices if piece.own_frame]
@@ -94,6 +107,8 @@ class Claim:
     """How much of that time the cause accounts for."""
     unpriced: bool = False
     """Only an experiment can price it. It is `suspected` and takes no time; `part` is a guess, used only to rank it."""
+    upper_bound: bool = False
+    """The time is only the most that it can cost, so it is `suspected`."""
     changes_results: bool = False
     key: str = ""
     """Tells one of a rule's claims from another, in a way that holds across runs."""
@@ -163,18 +178,24 @@ class Turn(IntEnum):
 
     COMPARISON = 0
     """What only two runs can show."""
-    SETTING = 1
+    RANKS = 1
+    """What one rank does and the others wait for."""
+    RANKS_AGREE = 2
+    """Communication that every rank waits for."""
+    SETTING = 3
     """A setting that slows whatever code runs under it."""
-    PATTERN = 2
+    PATTERN = 4
     """Code that is recognised by what it does."""
-    TREND = 3
+    TREND = 5
     """Time that grows, wherever it is."""
-    PHASE = 4
+    PHASE = 6
     """A phase that is too long."""
-    FALLBACK = 5
-    SUSPICION = 6
+    FALLBACK = 7
+    IDLE = 8
+    """What is left of the time for which a device was kept waiting."""
+    SUSPICION = 9
     """A known setting that could explain what is left of a gap."""
-    LAST_RESORT = 7
+    LAST_RESORT = 10
 
 
 @dataclass(frozen=True)

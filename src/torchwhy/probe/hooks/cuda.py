@@ -54,7 +54,7 @@ class CudaHooks:
 
         recorder.timeline.watch(switched, guard("its timing of the GPU", clock.moved))
         recorder.on_step.append(lambda _: on_device(clock, None))
-        recorder.windows.on_cut.append(lambda: {"device": clock.take()})
+        recorder.windows.on_cut.append(clock.take)
         recorder.more_counters.append(guard("its reading of the GPU's memory", self._counters))
         recorder.note("settings", {"gpu.name": str(cuda.get_device_name(index))})
         for name in _READBACKS:

@@ -1,11 +1,12 @@
 """The loop calls `torch.cuda.empty_cache()`.
 
 Each call waits for the device and hands memory back to the driver, and the next step has to ask for it again. The cost
-given is the timed calls, which include that wait. Without a GPU the call does nothing.
+given is the GPU's idle time in the calls, without that wait and without the new allocations. Without a GPU the call does nothing.
 """
 
 from collections.abc import Iterator
 
+from ...analysis.trend import counter_growth
 from ...model.units import counted
 from ..rule import Claim, Evidence, Rule, Turn
 
@@ -14,9 +15,11 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     calls = evidence.calls(lambda span: span.name == "empty_cache")
     if calls >= 3:
         pieces = evidence.where(lambda piece: piece.span.name == "empty_cache")
+        made = (counter_growth(evidence.steady_windows, "device_allocations") or 0.0) / evidence.steady.steps
+        again = f" Each step then asks the driver for memory {counted(made, 'time')}." if made >= 1 else ""
         yield Claim(
             "The loop empties the GPU's cache",
-            f"It was called {counted(calls, 'time')} in {counted(evidence.steady.steps, 'step')}.",
+            f"It was called {counted(calls, 'time')} in {counted(evidence.steady.steps, 'step')}.{again}",
             "Remove empty_cache(): torch reuses the cached memory by itself.",
             evidence.own_line(pieces) or evidence.code.only_call_of("empty_cache"),
             pieces,

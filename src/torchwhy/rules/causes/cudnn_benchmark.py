@@ -2,22 +2,50 @@
 
 It tries its algorithms afresh for every new input shape. That is slow where shapes vary, and a gain where they are
 fixed. Lightning 1.6.0 to 1.6.3 turn it on unasked. In one run, the rule needs a GPU, samples inside a convolution, and
-the shapes of the sampled batches. In a comparison, it needs the flag to differ and the model's phases to have grown.
+the shapes of the sampled batches. Tuning is not named if early steps with a new shape are no slower than steps
+with a known one, nor its absence where the host limits the step. In a comparison, it needs the flag to differ and the model's phases to have grown.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from statistics import median
 
+from ...analysis import warmup
+from ...analysis.ledger import Slice
 from ...model import Run
-from ...model.units import counted
+from ...model.units import counted, duration
 from ..rule import Claim, Evidence, Explanation, Gap, Rule, Turn
 
 _MANY_SHAPES = 8
+_FEWEST_STEPS = 3
+_SLOWER = 1.3
 
 
 def _fix(run: Run, value: object) -> str:
     if run.work.get("framework") == "lightning":
         return f"Pass benchmark={value} to the Trainer."
     return f"Set torch.backends.cudnn.benchmark = {value}."
+
+
+def _new_and_known(run: Run) -> tuple[list[float], list[float]]:
+    """The times of the early steps that met a new shape, and a known one. Later steps are not kept one by one."""
+    steady = {id(window) for window in warmup.split(run)[1]}
+    times: tuple[list[float], list[float]] = ([], [])
+    seen = set()
+    for window in (window for window in run.windows if window.steps):
+        if window.steps > 1 or not window.batch:
+            break
+        if id(window) in steady:
+            times[window.batch in seen].append(window.seconds("step"))
+        seen.add(window.batch)
+    return times
+
+
+def _share_of_step(evidence: Evidence, convolutions: Sequence[Slice]) -> float:
+    if not evidence.run.device_phases:
+        return evidence.share(convolutions)
+    # The host's time is hidden, so its samples can only say how much of the forward pass is convolutions.
+    in_modules = sum(piece.hits for piece in evidence.where(lambda piece: piece.runs_module))
+    return sum(piece.hits for piece in convolutions) / (in_modules or 1) * (evidence.run.limited_by == "device")
 
 
 def check(evidence: Evidence) -> Iterator[Claim]:
@@ -30,11 +58,17 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     if tuning and shapes >= _MANY_SHAPES:
         title, guess = "cuDNN tunes itself again for each input shape", 0.4
     # Off is the default, and no fault unless convolutions are much of the step. A last batch may be short.
-    elif not tuning and shapes <= 2 and not wants_repeatability and evidence.share(convolutions) >= 0.15:
+    elif not tuning and shapes <= 2 and not wants_repeatability and _share_of_step(evidence, convolutions) >= 0.15:
         title, guess = "cuDNN autotuning is off, though input shapes are fixed", 0.1
     else:
         return
     text = f"The {len(run.batches)} batches that were looked at had {counted(shapes, 'shape')}."
+    new, known = _new_and_known(run)
+    if tuning and min(len(new), len(known)) >= _FEWEST_STEPS:
+        if median(new) < _SLOWER * median(known):
+            return
+        text += f" A step with a new shape took {duration(median(new))}, and one with a known shape {duration(median(known))}."
+        guess = max(0.05, 1 - median(known) / evidence.steady.step_s)
     location = evidence.code.only_line_with(r"benchmark\s*=")
     yield Claim(
         title,

@@ -1,6 +1,6 @@
 """Deterministic algorithms are required, which rules out a GPU's fastest kernels.
 
-The rule reads the flags during a step, and stays quiet on a CPU. The price depends on the model's operators, and takes
+The rule reads the flags during a step, and stays quiet on a CPU, or where the host limits the step. The price depends on the model's operators, and takes
 an experiment.
 """
 
@@ -13,7 +13,7 @@ _FLAGS = ("deterministic_algorithms", "cudnn.deterministic")
 
 def check(evidence: Evidence) -> Iterator[Claim]:
     run = evidence.run
-    if run.work.get("device") == "cuda" and (on := [flag for flag in _FLAGS if run.settings.get(flag)]):
+    if run.work.get("device") == "cuda" and run.limited_by != "host" and (on := [flag for flag in _FLAGS if run.settings.get(flag)]):
         yield Claim(
             "Deterministic mode is on",
             f"With {' and '.join(on)}, some operators fall back to slower kernels.",

@@ -2,13 +2,14 @@
 
 The rule uses the timed `data` phase, and points at the hottest line of the dataset, sampler or collate function, inside
 a worker too. Some wait is normal, and one of under 2 ms a step has to be 40% of the time. More workers are advised only
-where a batch takes longer to make than to send, and cores are idle or loading waits rather than computes.
+where a batch takes longer to make than to send, and cores are idle or loading waits rather than computes. On a
+GPU it counts only the part of the wait in which the GPU has nothing left to do.
 """
 
 from collections.abc import Iterator
 
 from ...analysis.ledger import Slice, seconds, state_share
-from ...model.units import counted
+from ...model.units import counted, duration
 from ..rule import Claim, Evidence, Rule, Turn
 
 _SHORT_WAIT_S = 0.002
@@ -46,6 +47,9 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     else:
         cause = f"Batches load {place}, where samples are fetched and collated one at a time."
         remedy = "If the data is in memory, index whole batches at once"
+    if run.device_phases:
+        host_s = evidence.steady.phases["data"] / evidence.steady.steps
+        cause += f" The host waits {duration(host_s)} a step, and the GPU is idle for {duration(wait_s)} of that."
     changes: tuple[str, ...] = ()
     if wait_s >= _WORTH_A_WORKER_S and (idle_cores >= 1 or waits):
         remedy += f"; or raise num_workers (now {workers})"

@@ -17,6 +17,8 @@ def explain(gap: Gap) -> Iterator[Explanation]:
         )
         text = "; ".join(differences)
         fix = "Make these the same and compare again, or judge by the time per sample."
+        if [one.name for one in gap.work] == ["world_size"]:
+            fix = "Judge by the samples a second, as the scaling efficiency does."
         yield Explanation(Claim("The two runs do different work", f"{text[0].upper()}{text[1:]}.", fix, None), {})
 
 

@@ -1,7 +1,8 @@
-"""The machine has an NVIDIA GPU, and the model is on the CPU.
+"""The machine has a GPU, and the model is on the CPU.
 
-The GPU is found from the driver's device files, and counts only if `CUDA_VISIBLE_DEVICES` does not hide it. The
-arithmetic has to be most of the step and over 10 ms, or a GPU may be no faster.
+An NVIDIA or AMD GPU is found from the driver's device files, and counts only if `CUDA_VISIBLE_DEVICES` or
+`HIP_VISIBLE_DEVICES` does not hide it. Apple's is found by torch. The arithmetic
+has to be most of the step and over 10 ms, or a GPU may be no faster.
 """
 
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     elif evidence.lightning:
         fix = 'Pass accelerator="gpu" and devices=1 to the Trainer.'
     else:
-        fix = 'Move the model and each batch with .to("cuda").'
+        fix = f'Move the model and each batch with .to("{run.settings.get("gpu.device", "cuda")}").'
     location = evidence.trainer_argument("accelerator") if evidence.lightning else None
     text = f"The parameters are on the CPU, and arithmetic is {evidence.percent(pieces)} of the time."
     yield Claim("The GPU is not used", text, fix, location, pieces, part=0.8, unpriced=True, changes_results=True)

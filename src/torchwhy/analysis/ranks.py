@@ -1,0 +1,139 @@
+"""Make one run of a job's ranks.
+
+Ranks keep in step, so a step takes them all equally long. What differs is how much of it each spends waiting, and the
+rank that waits least sets the pace. If one clearly does, the run is told from its side; otherwise from the lowest's.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from ..model import Rank, Run, Window
+from ..model.rank import Lateness
+from ..model.run import by_phase
+from . import device, warmup
+from .code import Code
+from .ledger import grouped, ledger, place_of, seconds
+from .trend import counter_growth
+
+# A rank is late if it works this much longer than a typical one: as a share of the step, and as a ratio.
+_LATE_SHARE = 0.15
+_LATE_RATIO = 1.3
+_FEWEST_STEPS = 10
+_FEWEST_STEPS_IN_TURN = 20
+_IN_TURN_SHARE = 0.2
+_QUIET_MACHINE = 0.05
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """Times are per steady step."""
+
+    rank: Rank
+    steps: int = 0
+    busy_s: float = 0.0
+    usual_busy_s: float = 0.0
+    """Without the one worst stall."""
+    without_core_s: float = 0.0
+    waits_by_step: Mapping[int, float] | None = None
+    has_unused_parameters: bool = False
+
+
+def merge(run: Run) -> Run:
+    if not run.rank_readers:
+        return run
+    summaries = [_summarise(read(False)) for read in run.rank_readers]
+    readers = {one.rank.rank: read for one, read in zip(summaries, run.rank_readers, strict=True)}
+    timed = sorted((one for one in summaries if one.steps >= _FEWEST_STEPS), key=lambda one: one.usual_busy_s)
+    lateness = None
+    if len(timed) > 1:
+        typical = timed[(len(timed) - 1) // 2]
+        if late := _late(timed, typical):
+            if late[0].rank.rank != run.work.get("rank"):
+                run = readers[late[0].rank.rank](True)
+            lateness = _lateness(late, typical, readers[typical.rank.rank](True))
+        else:
+            lateness = _in_turn(timed)
+    ranks = tuple(one.rank for one in summaries)
+    return replace(
+        run,
+        rank_readers=(),
+        ranks=ranks,
+        lateness=lateness,
+        complete=run.complete and all(rank.complete or rank.still_s is None for rank in ranks),
+        signs={**run.signs, "has_unused_parameters": any(one.has_unused_parameters for one in summaries)},
+    )
+
+
+def _summarise(run: Run) -> _Summary:
+    rank, (warm_up, windows) = run.ranks[0], warmup.split(run)
+    rank = replace(rank, last_location=Code(run.code).locate(rank.last_location))
+    steps = sum(window.steps for window in windows)
+    if not steps:
+        return _Summary(rank)
+    charged = device.charges(windows)
+    times = [(span, time / steps) for span, time in (*charged.host.items(), *charged.busy.items())]
+    waits: dict[str, float] = defaultdict(float)
+    for span, time in times:
+        if span.waits_for == "ranks":
+            waits[span.name] += time
+    step_s, waiting_s = sum(time for _, time in times), sum(waits.values())
+    phases = by_phase((span.phase, time) for span, time in times)
+    first = sum(window.steps for window in warm_up)
+    by_step = {step: time for window in windows for step, time in window.waits if step > first + 1}
+    return _Summary(
+        replace(rank, step_s=step_s, phases=phases, waiting_s=waiting_s, waits=dict(waits)),
+        steps,
+        step_s - waiting_s,
+        step_s - waiting_s - (0.0 if charged.busy else _worst_stall_s(windows) / steps),
+        (counter_growth(windows, "waited_for_core_s") or 0.0) / steps,
+        None if run.on_accelerator else by_step,  # There the host does not do the waiting.
+        bool(run.signs.get("unused_parameter_bytes")),
+    )
+
+
+def _worst_stall_s(windows: Sequence[Window]) -> float:
+    busy = [
+        sum(timing.seconds for span, timing in window.spans.items() if span.waits_for != "ranks") for window in windows
+    ]
+    mean_s = sum(busy) / sum(window.steps for window in windows)
+    return max(time - mean_s * window.steps for time, window in zip(busy, windows, strict=True))
+
+
+def _late(timed: Sequence[_Summary], typical: _Summary) -> list[_Summary]:
+    """The latest first."""
+
+    def excess_s(one: _Summary) -> float:
+        # Time without a core is the machine's doing. And a rank is late only as far as the others wait for it.
+        worked_s = one.usual_busy_s - typical.usual_busy_s - max(0.0, one.without_core_s - typical.without_core_s)
+        return min(worked_s, (typical.rank.waiting_s or 0.0) - (one.rank.waiting_s or 0.0))
+
+    ranked = sorted(timed, key=excess_s, reverse=True)
+    most_s = excess_s(ranked[0])
+    least_s = max(_LATE_SHARE * (typical.rank.step_s or 0.0), (_LATE_RATIO - 1) * typical.usual_busy_s)
+    return [one for one in ranked if excess_s(one) >= max(least_s, most_s / 2) and excess_s(one) > 0]
+
+
+def _lateness(late: Sequence[_Summary], typical: _Summary, its_run: Run) -> Lateness:
+    working = (piece for piece in ledger(its_run) if piece.period == "steady" and piece.span.waits_for != "ranks")
+    waited_s = (typical.rank.waiting_s or 0.0) - (late[0].rank.waiting_s or 0.0)
+    return Lateness(
+        tuple(one.rank.rank for one in late),
+        min(late[0].busy_s - typical.busy_s, waited_s),
+        typical.rank.rank,
+        {place: seconds(pieces) / typical.steps for place, pieces in grouped(working, place_of).items()},
+        its_run.work,
+    )
+
+
+def _in_turn(timed: Sequence[_Summary]) -> Lateness | None:
+    """In each step, whatever a rank waits beyond the least that any waits is a wait for that one."""
+    series = [one.waits_by_step or {} for one in timed]
+    steps = set(series[0]).intersection(*series)
+    step_s = timed[0].rank.step_s or 0.0
+    if len(steps) < _FEWEST_STEPS_IN_TURN or any(one.without_core_s > _QUIET_MACHINE * step_s for one in timed):
+        return None
+    lost = sorted(fmean(one[step] for one in series) - min(one[step] for one in series) for step in steps)
+    usual_s = fmean(lost[: len(lost) * 9 // 10])  # A few stalls are no habit.
+    return Lateness((), fmean(lost)) if usual_s >= _IN_TURN_SHARE * step_s else None

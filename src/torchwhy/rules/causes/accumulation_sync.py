@@ -1,0 +1,47 @@
+"""Gradients are reduced across ranks on every micro-batch, though only the last before an update needs it.
+
+The probe counts the backward passes in which DDP or FSDP reduces, between one optimizer step and the next. The cost is
+the wait for the needless reductions, on the rank that waits least.
+"""
+
+from collections.abc import Iterator
+
+from ...model.units import duration
+from ..rule import Claim, Evidence, Rule, Turn
+
+# A GAN's critic often takes two backward passes and its generator one, which is no accumulation.
+_FEWEST_REDUCTIONS = 1.8
+_REDUCTIONS = ("[DDP]reduce gradients", "[FSDP]reduce_scatter", "[FSDP]all_reduce")
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    reductions = evidence.run.signs.get("reductions_per_update", 0)
+    pieces = [piece for piece in evidence.waits if piece.span.name.startswith(_REDUCTIONS)]
+    if reductions < _FEWEST_REDUCTIONS or not pieces:
+        return
+    if pieces[0].span.name.startswith("[FSDP]"):
+        fix = (
+            "Turn it off for all but the last micro-batch, with model.set_requires_gradient_sync(False), or "
+            "model.no_sync() in FSDP1. Each rank then holds whole gradients, which takes memory."
+        )
+    elif evidence.lightning:
+        fix = (
+            "Use the Trainer's accumulate_grad_batches or, in manual optimization, run all but the last "
+            "manual_backward under self.trainer.strategy.block_backward_sync()."
+        )
+    else:
+        fix = "Run all but the last micro-batch under `with model.no_sync():`, the forward pass included."
+    part = evidence.unavoidable(pieces)
+    backward = evidence.where(lambda piece: piece.span.phase == "backward")
+    yield Claim(
+        "Gradients are reduced on every micro-batch",
+        f"They are reduced {reductions:.0f} times for each update, where once is enough. "
+        f"The wait for that is {duration(part * evidence.step_s(pieces))} a step.",
+        fix,
+        evidence.own_line([*pieces, *backward]) or evidence.code.locate(evidence.run.origins.get("ddp")),
+        pieces,
+        part=part * (1 - 1 / reductions),
+    )
+
+
+RULE = Rule("accumulation-sync", Turn.RANKS_AGREE, check, least_share=0.08, sampled=False, stalls_device=True)

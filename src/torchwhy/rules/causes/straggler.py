@@ -1,0 +1,94 @@
+"""One rank is late, and the others wait for it.
+
+A rank is late if, leaving out its worst stall and any extra time without a core, it works 30% longer in a step than the
+typical rank, and that one waits as much longer. The cost is the difference, and the line is where the late rank spends
+most of it. Ranks may also be late in turn, which shows in the waits of single steps, on a CPU that is not busy.
+"""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean, pvariance
+
+from ...analysis.ledger import Slice, grouped, hottest_line, seconds
+from ...model import Rank
+from ...model.rank import Lateness, numbered
+from ...model.units import duration, setting
+from ..rule import Claim, Evidence, Rule, Turn
+
+_BALANCE = "Give every rank the same amount of work in a step: deal batches out in turn, or group them by length."
+_FIXES = {
+    "data": "Make this rank's samples as cheap to load as the others', or shuffle them across ranks.",
+    "validation": "Share the evaluation out over all ranks, or run it less often.",
+    "checkpoint": "Save less often, or in the background.",
+}
+_ALONE = "Do this less often, or in the background: while one rank does it, all of them stand still."
+_MODEL = ("forward", "backward", "optimizer")
+
+
+def check(evidence: Evidence) -> Iterator[Claim]:
+    lateness = evidence.run.lateness
+    pieces = [piece for piece in (*evidence.slices, *evidence.waits) if piece.late]
+    if lateness is not None and pieces:
+        yield _one_is_late(evidence, lateness, pieces) if lateness.ranks else _in_turn(evidence, lateness, pieces)
+
+
+def _one_is_late(evidence: Evidence, lateness: Lateness, pieces: Sequence[Slice]) -> Claim:
+    run = evidence.run
+    ranks = {rank.rank: rank for rank in run.ranks}
+    late, typical = ranks[lateness.ranks[0]], ranks[lateness.typical or 0]
+    phases = grouped(pieces, lambda piece: piece.span.phase)
+    main = [phase for phase, same in phases.items() if seconds(same) >= 0.25 * seconds(pieces)] or list(phases)[:1]
+    # A backward pass has one line, whatever makes it long. Its forward pass says more.
+    telling = [piece for piece in pieces if piece.own_frame and piece.span.phase in main] or list(pieces)
+    line = hottest_line(piece for piece in telling if piece.span.phase != "backward") or hottest_line(telling)
+    text = (
+        f"Rank {late.rank}{_on_host(lateness, ranks)} works {duration(_busy_s(late))} a step and rank {typical.rank} "
+        f"{duration(_busy_s(typical))}. The extra time is in {' and '.join(main)}."
+    )
+    shapes = next((name for name in ("batch", "model_inputs") if name in run.work), "")
+    theirs = lateness.typical_work.get(shapes)
+    fix = _FIXES.get(main[0], _ALONE)
+    if {"forward", "backward"} <= {phase for phase, same in phases.items() if seconds(same) >= 0.15 * seconds(pieces)}:
+        fix = f"{_BALANCE} If the work is equal, look at this rank's hardware."
+        if theirs and theirs != run.work[shapes]:
+            text += f" Its input was {setting(run.work[shapes][:1])}, against {setting(theirs[:1])}."
+            fix = _BALANCE
+    elif main[0] in _MODEL:
+        fix = "Take what this rank alone does here out of the step, or share it out over all ranks."
+    who = numbered(sorted(lateness.ranks))
+    title = f"{who.capitalize()} {'is' if len(lateness.ranks) == 1 else 'are'} late, and the others wait"
+    return Claim(title, text, fix, evidence.code.locate(line), pieces)
+
+
+def _busy_s(rank: Rank) -> float:
+    return (rank.step_s or 0.0) - (rank.waiting_s or 0.0)
+
+
+def _on_host(lateness: Lateness, ranks: dict[int, Rank]) -> str:
+    hosts = {ranks[number].host for number in lateness.ranks}
+    if len({rank.host for rank in ranks.values()}) == 1:
+        return ""
+    return f" (on {ranks[lateness.ranks[0]].host}{', like all the late ones' * (len(hosts) == 1 < len(lateness.ranks))})"
+
+
+def _in_turn(evidence: Evidence, lateness: Lateness, pieces: Sequence[Slice]) -> Claim:
+    def spread(phase: str) -> float:
+        times = [
+            sum(time.seconds for span, time in window.spans.items() if span.phase == phase and not span.waits_for)
+            / window.steps
+            for window in evidence.steady_windows
+        ]
+        return pvariance(times, fmean(times))
+
+    phase = max(evidence.steady.phases, key=spread)
+    shown = "forward" if phase == "backward" else phase
+    return Claim(
+        "The ranks are late in turn, and wait for each other",
+        f"In each step a rank waits {duration(lateness.seconds)} on average for whichever is slowest. "
+        f"The {phase} phase varies most.",
+        "Even out the cost of loading, or add workers to absorb it." if phase == "data" else _BALANCE,
+        evidence.code.locate(hottest_line(evidence.where(lambda piece: piece.span.phase == shown))),
+        pieces,
+    )
+
+
+RULE = Rule("straggler", Turn.RANKS, check, least_share=0.12, sampled=False, stalls_device=True)
