@@ -1,14 +1,13 @@
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import TorchwhyError
 from ..launch.folder import new_folder
 from .gate import all_option, conclude, limit_option
-from .output import as_typed, complain, file_option, format_option, show, steps_option
+from .output import as_typed, complain, file_option, format_option, steps_option
+from .reruns import check_writable, notice, warn_of_leftovers
 from .sources import TakesSources
 
 if TYPE_CHECKING:
@@ -50,17 +49,14 @@ def race(
       torchwhy race 'old/bin/python train.py' 'new/bin/python train.py'
     """
     from .. import experiment
-    from ..report import layout
     from ..rules import compare_pairs, diagnose, side
 
     commands = [experiment.resolve_line(line) for line in (base, new)]
-    # Found now, and not once the verdict is there to be lost.
-    if file is not None and (file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK)):
-        raise TorchwhyError(f"Cannot write to {file}.")
+    check_writable(file)
+    warn_of_leftovers()
     folder = new_folder("race")
     length = f"for {steps} steps" if steps else "to its end (--steps N shortens that)"
-    notice = f"Each command will run {pairs} times, {length}, and write its own files every time."
-    show(layout.page(layout.paragraph(notice)), err=True)
+    notice(f"Each command will run {pairs} times, {length}.")
     try:
         with click.progressbar(length=2 * pairs, label="Racing", show_pos=True, file=sys.stderr) as bar:
 

@@ -17,8 +17,6 @@ from .signals import relaying
 _SHIM = Path(records.__file__).parent / "boot"
 _POLL_S = 0.05
 _OTHER_RANKS_WAIT_S = 5.0
-# These clean up shared memory when their clients die, and then exit.
-_JANITORS = ("resource_tracker", "torch_shm_manager")
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class Outcome:
     stopped_at_limit: bool
     signals: tuple[int, ...]
     """Those that torchwhy received meanwhile."""
+    timed_out: bool = False
 
 
 def record_command(
@@ -37,8 +36,12 @@ def record_command(
     steps: int | None = None,
     output: IO[bytes] | None = None,
     variables: Mapping[str, str] | None = None,
+    longest_s: float | None = None,
 ) -> Outcome:
-    """The command shares our standard streams, unless `output` is given to take what it prints."""
+    """The command shares our standard streams, unless `output` is given to take what it prints.
+
+    Such a command runs for our sake and not the user's, so a signal ends it at once, before it can save anything.
+    """
     folder, manifest = create_folder(folder, command)
     environment = {
         **os.environ,
@@ -48,7 +51,7 @@ def record_command(
         records.ENV_STEPS: str(steps or 0),
     }
     stdin = subprocess.DEVNULL if output else None
-    stopped = False
+    stopped = timed_out = False
     with relaying() as relay:
         manifest["started"] = time.time()
         try:
@@ -62,6 +65,10 @@ def record_command(
             raise TorchwhyError(f"Cannot start {command[0]}: {error.strerror}.") from None
         while child.poll() is None:
             time.sleep(_POLL_S)
+            timed_out = longest_s is not None and time.time() > manifest["started"] + longest_s
+            if timed_out or (output and relay.received):
+                _end_process_tree(child)
+                break
             relay.pass_on(child)
             if steps and _reached_limit(folder):
                 stopped = True
@@ -71,7 +78,7 @@ def record_command(
         write_manifest(folder, {**manifest, "pid": child.pid, "ended": time.time(), "exit_status": status})
         for marker in folder.glob(records.STOP_FILES):
             marker.unlink()
-    return Outcome(folder, status, stopped, tuple(relay.received))
+    return Outcome(folder, status, stopped, tuple(relay.received), timed_out)
 
 
 def _reached_limit(folder: Path) -> bool:
@@ -87,13 +94,7 @@ def _reached_limit(folder: Path) -> bool:
 
 
 def _end_process_tree(child: "subprocess.Popen[bytes]") -> None:
-    import psutil  # Here, since most runs never need it.
+    from .processes import end_tree  # Here, since most runs never need psutil.
 
-    with suppress(psutil.Error):
-        root = psutil.Process(child.pid)
-        # Parents first, so that none of them sees a child die and carries on with its script.
-        for process in [root, *root.children(recursive=True)]:
-            with suppress(psutil.Error):
-                if not any(janitor in " ".join(process.cmdline()) for janitor in _JANITORS) or process is root:
-                    process.kill()
+    end_tree(child.pid)
     child.wait()

@@ -13,13 +13,23 @@ def wait_for_torch() -> None:
     started = time.perf_counter()
     folder = os.environ[records.ENV_FOLDER]
     step_limit = int(os.environ.get(records.ENV_STEPS) or 0)
+    if records.ENV_VAULT in os.environ:
+        _guard_rerun()
+    trial = None
+    if records.ENV_TRIAL in os.environ:
+        from .trial import Trial
+
+        trial = Trial(os.environ[records.ENV_TRIAL])
     watcher = ImportWatcher()
 
-    def record(_torch: object) -> None:
+    def record(torch: object) -> None:
         try:
             from .session import Session
 
-            Session(folder, started, step_limit, watcher).start_for_process()
+            session = Session(folder, started, step_limit, watcher)
+            session.start_for_process()
+            if trial is not None:
+                trial.attach(session.recorder, torch)
         except Exception as error:
             if os.environ.get(records.ENV_STRICT):
                 raise
@@ -28,3 +38,16 @@ def wait_for_torch() -> None:
     for name in IMPORTERS_OF_TORCH:
         watcher.expect(name)
     watcher.when_imported("torch", record)
+
+
+def _guard_rerun() -> None:
+    try:
+        from .hooks import files, trackers
+        from .vault import Vault
+
+        watcher = ImportWatcher()
+        files.install(Vault(os.environ[records.ENV_VAULT]), watcher)
+        trackers.install(watcher)
+    except Exception as error:
+        os.write(2, f"torchwhy cannot guard this process's files, so it is not run: {error!r}\n".encode())
+        os._exit(1)

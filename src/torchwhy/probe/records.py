@@ -13,6 +13,16 @@ ENV_FOLDER = "TORCHWHY_FOLDER"
 ENV_STEPS = "TORCHWHY_STEPS"
 ENV_STRICT = "TORCHWHY_STRICT"
 ENV_OPERATORS = "TORCHWHY_OPERATORS"
+# In a rerun: the experiment's plan, and the folder in which the user's files are put away.
+ENV_TRIAL = "TORCHWHY_TRIAL"
+ENV_VAULT = "TORCHWHY_VAULT"
+VAULT_LOCK = "lock"
+
+# The only variables that are recorded, and so the only ones that a recording can set for a rerun.
+SPEED_VARIABLES = (
+    "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "CUDA_LAUNCH_BLOCKING", "CUBLAS_WORKSPACE_CONFIG",
+    "PYTORCH_CUDA_ALLOC_CONF", "TORCH_DISTRIBUTED_DEBUG", "TORCHDYNAMO_DISABLE", "NVIDIA_TF32_OVERRIDE",
+)  # fmt: skip
 
 # The name under which the shim loads the probe.
 LAUNCHED_PACKAGE = "_torchwhy_probe"

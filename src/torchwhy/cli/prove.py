@@ -1,0 +1,149 @@
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..errors import TorchwhyError
+from ..launch.folder import new_folder
+from .output import as_typed, complain, file_option, format_option, protect_sources, show
+from .reruns import check_writable, notice, warn_of_leftovers
+
+if TYPE_CHECKING:
+    from ..experiment import Idea, Job, Prover
+    from ..model import Experiment, Proof
+
+
+@click.command(short_help="Measure what each fix gains, without editing your code.")
+@click.argument("recording", required=False)
+@click.option(
+    "--try", "tries", multiple=True, metavar="NAME=VALUE", help="Test this in place of the findings' fixes. Repeatable."
+)
+@click.option("-y", "--yes", is_flag=True, help="Run the recording's command without asking.")
+@click.option("--command", "line", metavar="COMMAND", help="Run this, here, in place of the recorded command.")
+@click.option("--steps", type=click.IntRange(min=10), metavar="N", help="Take at most N steps in each rerun.")
+@format_option
+@file_option
+def prove(
+    recording: str | None,
+    tries: tuple[str, ...],
+    yes: bool,
+    line: str | None,
+    steps: int | None,
+    form: str,
+    file: Path | None,
+) -> None:
+    """Rerun a recording's command for a few steps with each fix applied from outside, and measure the gain.
+
+    Files that the reruns change are put back. With no RECORDING, it is the newest here.
+
+    \b
+    Examples:
+      torchwhy prove
+      torchwhy prove baseline --try num_workers=0,2,4
+      torchwhy prove --try matmul_precision=high --yes
+    """
+    from ..report import as_json, proof_text
+
+    protect_sources(file, recording)
+    check_writable(file)
+    proof, stopped = prove_recording(recording, tries, line, steps, ask=not yes)
+    if proof is not None:
+        show(as_json.render_proof(proof) if form == "json" else "\n" + proof_text.render(proof), file)
+    if stopped:
+        sys.exit(130)
+
+
+def prove_recording(
+    source: str | None, tries: Sequence[str], line: str | None = None, steps: int | None = None, ask: bool = True
+) -> tuple["Proof | None", bool]:
+    """The proof, unless the user declined; and whether they stopped it."""
+    from .. import experiment
+    from ..api import load
+    from ..model import Proof
+
+    run = load(source)
+    run = replace(run, source=os.path.abspath(run.source))
+    job = experiment.job_of(run, line, steps)
+    ideas = experiment.ideas_for(run, tries)
+    proof = Proof(run.name, (), untested=() if tries else tuple(one for one in run.findings if not one.changes))
+    if not ideas:
+        idle = "The recording has no findings. To test an idea of your own: torchwhy prove --try num_workers=2"
+        return replace(proof, warnings=() if run.findings else (idle,)), False
+    _announce(job, ideas)
+    if ask and not _agreed():
+        complain("Nothing was run.")
+        return None, False
+    here = Path.cwd()
+    os.chdir(job.directory)
+    try:
+        warn_of_leftovers()
+        return _run_experiments(proof, experiment.Prover(job, new_folder("prove").resolve(), _progress), ideas, job)
+    finally:
+        os.chdir(here)
+
+
+def _announce(job: "Job", ideas: Sequence["Idea"]) -> None:
+    from .. import experiment
+    from ..report.layout import printable
+
+    command = shlex.join([*(f"{name}={value}" for name, value in job.variables.items()), *job.command])
+    place = as_typed(job.directory)
+    # Never wrapped or shortened: this is what the user agrees to.
+    show(
+        f"This will rerun{'' if place == '.' else printable(f', in {place}')}:\n\n    {printable(command)}\n\n",
+        err=True,
+    )
+    times = [experiment.expected_s(job, [idea]) for idea in ideas]
+    several = len({idea.setting.name for idea in ideas}) > 1
+    more = f", and up to {_roughly(max(times))} more to measure the winners together" if several else ""
+    notice(f"It will try {', '.join(map(str, ideas))}. That should take about {_roughly(sum(times))}{more}.")
+
+
+def _roughly(seconds: float) -> str:
+    return f"{max(5, 5 * round(seconds / 5))} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+
+
+def _agreed() -> bool:
+    try:
+        return click.confirm("Run it?", err=True)
+    except click.Abort:
+        show("\n", err=True)
+        if sys.stdin.isatty():
+            return False
+        raise TorchwhyError("There was no answer, so nothing was run: give --yes to run without asking.") from None
+
+
+def _progress(text: str) -> None:
+    show(f"   {text:<45}\r" if sys.stderr.isatty() else f"   {text}\n", err=True)
+
+
+def _run_experiments(proof: "Proof", prover: "Prover", ideas: Sequence["Idea"], job: "Job") -> tuple["Proof", bool]:
+    from ..experiment import ProofFile
+    from ..report import as_json
+    from ..report.layout import printable
+    from ..report.proof_text import outcome
+
+    def measure(title: str, chosen: Sequence["Idea"]) -> "Experiment":
+        show(f"{printable(title)}\n", err=True)
+        result = prover.measure(chosen)
+        speedup = f", {result.speedup:.2f}× as fast" if result.speedup else ""
+        show(f"   {outcome(result)}{speedup}".ljust(48 * sys.stderr.isatty()) + "\n", err=True)
+        return result
+
+    stored = ProofFile(Path(job.run.source))
+    try:
+        for number, idea in enumerate(ideas, start=1):
+            proof = replace(proof, experiments=(*proof.experiments, measure(f"[{number}/{len(ideas)}] {idea}", [idea])))
+            stored.write(as_json.render_proof(proof))
+        if len(won := {one.change for one in proof.winners}) > 1:
+            proof = replace(proof, together=measure("The winners together", [one for one in ideas if str(one) in won]))
+            stored.write(as_json.render_proof(proof))
+    except KeyboardInterrupt:
+        left = ", ".join(map(str, ideas[len(proof.experiments) :])) or "the winners together"
+        return replace(proof, warnings=(f"It was stopped before it had measured {left}.",)), True
+    return proof, False

@@ -1,0 +1,74 @@
+"""The command behind a recording, and whether it can be run again."""
+
+import math
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import TorchwhyError
+from ..model import Run, Steady
+from ..probe import records
+from ..probe.masking import MASK
+from .race import resolve_line
+from .rerun import check_guardable
+
+_SIGN_OF_LIFE_S = 10.0
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    steady: Steady
+    command: tuple[str, ...]
+    directory: Path
+    variables: Mapping[str, str]
+    """Those in the recording that can change the speed, and differ from ours."""
+    steps: float
+    """The most that a process may take."""
+
+    def process_s(self, steps: int) -> float:
+        before = self.run.phases.get("startup", 0.0) + self.steady.warmup_s
+        return before + steps * self.steady.seconds / self.steady.steps + 0.5
+
+
+def job_of(run: Run, line: str | None, steps: int | None) -> Job:
+    """`line` stands in for the recorded command, and runs in the current directory."""
+    if run.imported:
+        raise TorchwhyError(f"{run.name} is another profiler's report. prove needs a recording from `torchwhy run`.")
+    if run.steady is None or not run.diagnosed:
+        raise TorchwhyError("The recording has too few training steps to plan an experiment: record 20 or more.")
+    written = max(path.stat().st_mtime for path in Path(run.source).glob(records.PROCESS_FILES))
+    if not run.complete and run.exit_status is None and time.time() - written < _SIGN_OF_LIFE_S:
+        raise TorchwhyError("That run is still going, and a rerun would write to its files: let it end first.")
+    if not os.access(run.source, os.W_OK):
+        raise TorchwhyError(f"Cannot store results in {run.source}: copy the recording to a folder of yours.")
+    command = tuple(resolve_line(line)) if line is not None else _recorded_command(run)
+    check_guardable(command)
+    recorded = {name: run.settings.get(f"env.{name}") for name in records.SPEED_VARIABLES}
+    variables = {name: str(value) for name, value in recorded.items() if value not in (None, os.environ.get(name))}
+    ran_to_end = run.complete and not (run.cut_short or run.failure or run.exit_status)
+    most = min(steps or math.inf, (run.steps or 0) if ran_to_end else math.inf)
+    directory = Path.cwd() if line is not None else Path(run.directory or ".")
+    return Job(run, run.steady, command, directory, variables, most)
+
+
+def _recorded_command(run: Run) -> tuple[str, ...]:
+    directory, program = run.directory or ".", run.command[0] if run.command else ""
+    script = next((word for word in run.command if word.endswith(".py")), None)
+    if any(MASK in word for word in run.command):
+        problem = "The recorded command has a secret masked in it"
+    elif not program or run.command[1:2] in (("",), ("-",)) or "ipykernel" in " ".join(run.command):
+        problem = "This was recorded in a notebook or at a prompt"
+    elif not os.path.isdir(directory):
+        problem = f"The run's directory, {directory}, is not here"
+    elif lost := [name for name in (program * (os.sep in program), script) if name and not _exists(directory, name)]:
+        problem = f"The recorded command needs {lost[0]}, which is not here"
+    else:
+        return run.command
+    raise TorchwhyError(f"{problem}, so it cannot be rerun. Give the command with --command 'python train.py'.")
+
+
+def _exists(directory: str, name: str) -> bool:
+    return os.path.exists(os.path.join(directory, name)) or "=" in name or " " in name

@@ -1,0 +1,71 @@
+"""Run a command once more, with the user's files guarded."""
+
+import itertools
+import random
+import re
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import TypeVar
+
+from .. import readers
+from ..analysis.verdict import balanced_order
+from ..errors import TorchwhyError
+from ..launch import record_command
+from ..model import Run
+from .guard import guarded
+
+Result = TypeVar("Result")
+
+
+class RerunFailed(TorchwhyError):
+    """The command failed. Its files have been put back, so other reruns may follow."""
+
+
+def paired(pairs: int, run: Callable[[int, bool], Result]) -> Iterator[tuple[Result, Result]]:
+    """Run BASE and NEW in turn. `run` is given the pair's number, and whether this is NEW."""
+    for number, base_first in enumerate(balanced_order(pairs, random.Random()), start=1):
+        results = {new: run(number, new) for new in ((False, True) if base_first else (True, False))}
+        yield results[False], results[True]
+
+
+def check_guardable(command: Sequence[str]) -> None:
+    words = " ".join(command).split()
+    for program, option in itertools.pairwise(words):
+        if PurePath(program).name.startswith("python") and re.fullmatch(r"-[bBOqsuv]*[IES]\w*", option):
+            raise TorchwhyError(f"With {option}, Python ignores torchwhy, so the run can be neither timed nor guarded.")
+
+
+def rerun(
+    label: str,
+    command: Sequence[str],
+    folder: Path,
+    steps: int | None,
+    variables: Mapping[str, str] | None = None,
+    longest_s: float | None = None,
+) -> Run:
+    """Record into `folder`, with the output in a file beside it."""
+    log = folder.with_suffix(".log")
+    with guarded(folder.parent.resolve()) as guard, log.open("wb") as output:
+        outcome = record_command(command, folder, steps, output, {**(variables or {}), **guard}, longest_s)
+    if {signal.SIGINT, signal.SIGTERM, signal.SIGHUP} & set(outcome.signals):
+        raise KeyboardInterrupt
+    if outcome.timed_out:
+        raise RerunFailed(f"{label} was still running after {longest_s:.0f} s; its output is in {log}.")
+    if outcome.status:
+        how = f"exited with status {outcome.status}" if outcome.status > 0 else f"died of signal {-outcome.status}"
+        raise RerunFailed(f"{label} {how}{_last_words(log)}; its output is in {log}.")
+    try:
+        run = readers.read(outcome.folder)[0]
+    except TorchwhyError as error:
+        raise RerunFailed(f"{label}: {error}") from None
+    if run.failure or not run.complete:
+        raise RerunFailed(f"{label} ended with {run.failure or 'its training unfinished'}; its output is in {log}.")
+    return run
+
+
+def _last_words(log: Path) -> str:
+    lines = log.read_text(errors="replace").strip().splitlines()
+    # A progress bar or a worker may print after the traceback.
+    last = [line for line in lines if re.match(r"[\w.]+(Error|Exception)\b", line)][-1:] or lines[-1:]
+    return f" ({last[0][:200]})" if last else ""

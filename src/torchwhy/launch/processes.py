@@ -1,0 +1,57 @@
+"""End a command's processes."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+# These clean up shared memory when their clients die, and then exit.
+_JANITORS = ("resource_tracker", "torch_shm_manager")
+_WAIT_S = 2.0
+
+
+def end_tree(pid: int) -> None:
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        descendants = root.children(recursive=True)
+        # Parents first, so that none of them sees a child die and carries on with its script.
+        root.kill()
+        _kill(process for process in descendants if not _is_janitor(process))
+
+
+def end_marked(variable: str, value: str) -> None:
+    """End every process that has inherited this variable, even one that has left its parent, and wait for them."""
+    marked = [one for one in psutil.process_iter(["environ"]) if (one.info["environ"] or {}).get(variable) == value]
+    _kill(process for process in sorted(marked, key=_age) if not _is_janitor(process))
+    _kill(_still_running(marked))
+    _still_running(marked)
+
+
+def _age(process: psutil.Process) -> float:
+    with suppress(psutil.Error):
+        return process.create_time()
+    return 0.0
+
+
+def _still_running(processes: list[psutil.Process]) -> list[psutil.Process]:
+    for _ in range(round(_WAIT_S / 0.05)):
+        processes = [one for one in psutil.wait_procs(processes, timeout=0.05)[1] if not _is_zombie(one)]
+    return processes
+
+
+def _is_zombie(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def _is_janitor(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return any(janitor in " ".join(process.cmdline()) for janitor in _JANITORS)
+    return False
+
+
+def _kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()

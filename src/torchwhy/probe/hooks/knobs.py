@@ -1,0 +1,105 @@
+"""The kinds of change that an experiment can make from outside, each of which knows whether it took effect."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from typing import Any, Callable
+
+from . import patching
+
+
+class Knob:
+    def __init__(self) -> None:
+        self.on = False
+        self.made_a_difference = False
+        self.overridden = False
+
+    def switch(self, on: bool) -> None:
+        self.on = on
+
+    def check(self) -> None:
+        """Called in each step."""
+
+
+class Held(Knob):
+    """Some state, held at a value. What the script asks for meanwhile applies once it is let go."""
+
+    def __init__(self, value: object, read: Callable[[], object], write: Callable[..., object]) -> None:
+        super().__init__()
+        self._value, self._read, self._write = value, read, write
+        self._wish: Callable[[], object] = bool
+        self._scripts_value: object = value
+
+    @classmethod
+    def through(cls, owner: Any, setter: str, value: object, read: Callable[[], object]) -> Held:
+        write = getattr(owner, setter)
+        knob = cls(value, read, write)
+
+        @functools.wraps(write)
+        def deferred(*args: Any, **kwargs: Any) -> Any:
+            # A loader's worker sets its own thread count.
+            if not knob.on or sys._getframe(1).f_globals.get("__name__", "").startswith("torch.utils.data."):
+                return write(*args, **kwargs)
+            knob._wish = functools.partial(write, *args, **kwargs)
+            knob._scripts_value = (*args, *kwargs.values())[0]
+            return True
+
+        setattr(owner, setter, deferred)
+        return knob
+
+    def switch(self, on: bool) -> None:
+        if on and not self.on:
+            self._scripts_value = self._read()
+            self._wish = functools.partial(self._write, self._scripts_value)
+            self._write(self._value)
+        elif self.on and not on:
+            self._wish()
+        self.on = on
+
+    def check(self) -> None:
+        if self.on:
+            self.overridden |= self._read() != self._value
+            self.made_a_difference |= self._scripts_value != self._value
+
+
+class Skipped(Knob):
+    """Calls that do nothing, if `when` says so of their arguments."""
+
+    def __init__(self, owner: Any, names: str, when: Callable[..., bool], result: object = None) -> None:
+        super().__init__()
+        for name in names.split():
+            if hasattr(owner, name):
+                setattr(owner, name, self._wrap(getattr(owner, name), when, result))
+
+    def _wrap(self, original: Any, when: Callable[..., bool], result: object) -> Any:
+        @functools.wraps(original)
+        def skippable(*args: Any, **kwargs: Any) -> Any:
+            if self.on and not patching.being_traced() and when(*args, *kwargs.values()):
+                self.made_a_difference = True
+                return result
+            return original(*args, **kwargs)
+
+        return skippable
+
+
+class Argument(Knob):
+    """An argument that every instance of a class is made with. `settle` drops those that it conflicts with."""
+
+    def __init__(self, kind: Any, name: str, value: object, settle: Callable[[dict[str, Any]], None]) -> None:
+        super().__init__()
+        original, signature = kind.__init__, inspect.signature(kind.__init__)
+
+        @functools.wraps(original)
+        def construct(instance: Any, *args: Any, **kwargs: Any) -> None:
+            given = {**dict(zip(list(signature.parameters)[1:], args)), **kwargs}
+            before = given.get(name, signature.parameters[name].default)
+            given[name] = value
+            settle(given)
+            original(instance, **given)
+            if name in given:
+                self.made_a_difference |= (type(before), before) != (type(value), value)
+                self.overridden |= getattr(instance, name, value) != value
+
+        kind.__init__ = construct
