@@ -177,6 +177,8 @@ class Run:
     diagnosed: bool = False
     """Whether there was enough evidence for the rules to run, so that no findings means healthy."""
     windows: tuple[Window, ...] = field(default=(), repr=False)
+    stacks: Mapping[str, tuple[Sample, ...]] = field(default_factory=dict, repr=False)
+    """A recording's timed seconds, shared out over its samples, by period: `steady`, `warm-up` and `outside`."""
     slowest_steps: tuple[SlowStep, ...] = field(default=(), repr=False)
     batches: tuple[Tensors, ...] = field(default=(), repr=False)
     """A sample of the training batches."""

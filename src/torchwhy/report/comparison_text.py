@@ -18,19 +18,20 @@ _WORTH_SAYING = 1.15
 
 
 def render(comparison: Comparison, everything: bool = False, hint: str = "") -> str:
-    lines = [*_sides(comparison), "", *_verdict(comparison), ""]
+    lines = [style(line, bold=True) for label, facts in sides(comparison) for line in paragraph(facts, f"{label:<6}")]
+    lines += ["", *(line for sentence in verdict(comparison) for line in paragraph(sentence)), ""]
     for number, finding in enumerate(comparison.findings, start=1):
-        lines += layout.finding_lines(number, finding, _share(finding))
-    lines += [*_unexplained(comparison), "", *_table(comparison, everything), ""]
+        lines += layout.finding_lines(number, finding, price(finding))
+    lines += [*paragraph(unexplained(comparison)), "", *_table(comparison, everything), ""]
     lines += [*_settings(comparison, everything), "", *layout.warning_lines(comparison.warnings), ""]
     return layout.page([*lines, style(printable(hint), dim=True) if hint else ""])
 
 
-def _sides(comparison: Comparison) -> Iterator[str]:
+def sides(comparison: Comparison) -> Iterator[tuple[str, str]]:
     sample = comparison.per_sample if not comparison.comparable else None
     for label, run, step_s, sample_s in (
         ("BASE", comparison.base, comparison.base_step_s, sample and sample.base_s),
-        ("NEW ", comparison.new, comparison.new_step_s, sample and sample.new_s),
+        ("NEW", comparison.new, comparison.new_step_s, sample and sample.new_s),
     ):
         parts = [run.name, counted(run.steps or 0, "step"), f"{duration(step_s)} a step"]
         if comparison.unit == "run":
@@ -41,10 +42,10 @@ def _sides(comparison: Comparison) -> Iterator[str]:
             else []
         )
         parts += [str(run.work["device"])] if "device" in run.work else []
-        yield from (style(line, bold=True) for line in paragraph(" · ".join(parts), f"{label}  "))
+        yield label, " · ".join(parts)
 
 
-def _verdict(comparison: Comparison) -> Iterator[str]:
+def verdict(comparison: Comparison) -> Iterator[str]:
     ratio, gap, unit = comparison.ratio, duration(abs(comparison.gap_s)), comparison.unit
     sentence = {
         "slower": f"NEW is slower: a {unit} takes {ratio:.2f}× as long, {gap} more",
@@ -60,33 +61,33 @@ def _verdict(comparison: Comparison) -> Iterator[str]:
     else:
         sentence += ". That is from one run of each."
     if not comparison.comparable:
-        yield from paragraph("The two runs do different work, so their times do not compare directly.")
-    yield from paragraph(sentence)
+        yield "The two runs do different work, so their times do not compare directly."
+    yield sentence
     if (sample := comparison.per_sample) and sample.base_s and sample.new_s and not comparison.comparable:
         yield f"A sample takes {sample.new_s / sample.base_s:.2f}× as long."
     overall = comparison.overall_ratio
     if overall and not 1 / _WORTH_SAYING < overall / ratio < _WORTH_SAYING:
-        yield from paragraph(f"With validation and the work between epochs, training takes {overall:.2f}× as long.")
+        yield f"With validation and the work between epochs, training takes {overall:.2f}× as long."
     if any(finding.share for finding in comparison.findings) and comparison.slower == "base":
         yield "What made BASE slower:"
 
 
-def _share(finding: Finding) -> str:
+def price(finding: Finding) -> str:
     if finding.share is None:
         return ""
     return f"{'up to ' if finding.grade == 'suspected' else ''}{percent(finding.share)} of the gap"
 
 
-def _unexplained(comparison: Comparison) -> list[str]:
+def unexplained(comparison: Comparison) -> str:
     if comparison.unexplained_s is None or not comparison.gap_s:
-        return []
+        return ""
     share = comparison.unexplained_s / abs(comparison.gap_s)
     tail = "" if comparison.comparable else ", which the different work may account for"
     time = f"{duration(comparison.unexplained_s)} a {comparison.unit}"
-    return paragraph(f"Unexplained: {time}, {percent(share)} of the gap{tail}.")
+    return f"Unexplained: {time}, {percent(share)} of the gap{tail}."
 
 
-def _signed(seconds: float) -> str:
+def signed(seconds: float) -> str:
     return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
 
 
@@ -94,7 +95,7 @@ def _row(part: Part, depth: int = 0) -> str:
     name = f"{layout.place(part.location)}  {part.location.source}" if part.location else part.name
     name = layout.shorten(printable("  " * depth + name), _NAME_WIDTH)
     base, new = ("unknown" if time is None else duration(time) for time in (part.base_s, part.new_s))
-    return f"{name:<{_NAME_WIDTH}}{base:>11}{new:>11}{'' if part.gap_s is None else _signed(part.gap_s):>11}"
+    return f"{name:<{_NAME_WIDTH}}{base:>11}{new:>11}{'' if part.gap_s is None else signed(part.gap_s):>11}"
 
 
 def _header(title: str) -> str:
@@ -105,25 +106,36 @@ def _size(part: Part) -> float:
     return abs(part.gap_s) if part.gap_s is not None else part.base_s or part.new_s or 0.0
 
 
-def _inside(part: Part, least_s: float, depth: int) -> Iterator[str]:
+def _inside(part: Part, least_s: float, depth: int) -> Iterator[tuple[Part, int]]:
     for inner in part.parts:
         if _size(inner) >= least_s and (inner.kind != "rest" or len(part.parts) > 1):
-            yield style(_row(inner, depth), dim=True)
+            yield inner, depth
             yield from _inside(inner, least_s, depth + 1)
 
 
-def _table(comparison: Comparison, everything: bool) -> Iterator[str]:
+def _least_s(comparison: Comparison, everything: bool) -> float:
     real = comparison.verdict in ("slower", "faster")
-    least_s = 0.0 if everything else _SMALLEST_PART * abs(comparison.gap_s) if real else float("inf")
-    yield _header(f"Each {comparison.unit}")
+    return 0.0 if everything else _SMALLEST_PART * abs(comparison.gap_s) if real else float("inf")
+
+
+def breakdown(comparison: Comparison, everything: bool) -> Iterator[tuple[Part, int]]:
+    """Each phase and then its parts that matter, with their depths."""
+    least_s = _least_s(comparison, everything)
     for part in sorted(comparison.phases.values(), key=lambda part: (part.gap_s is None, -_size(part))):
-        yield _row(part)
+        yield part, 0
         if _size(part) >= 2 * least_s:  # In a phase that hardly changed, the split is sampling noise.
             yield from _inside(part, least_s, 1)
+
+
+def _table(comparison: Comparison, everything: bool) -> Iterator[str]:
+    least_s = _least_s(comparison, everything)
+    yield _header(f"Each {comparison.unit}")
+    for part, depth in breakdown(comparison, everything):
+        yield style(_row(part, depth), dim=True) if depth else _row(part)
     one_sided = [part for part in comparison.phases.values() if part.gap_s is None]
     if one_sided:
         net_s = sum(part.new_s if part.new_s is not None else -(part.base_s or 0.0) for part in one_sided)
-        yield f"{'recorded on one side only':<{WIDTH - 11}}{_signed(net_s):>11}"
+        yield f"{'recorded on one side only':<{WIDTH - 11}}{signed(net_s):>11}"
     yield style(_row(Part("in all", comparison.base_step_s, comparison.new_step_s)), bold=True)
     if comparison.apart:
         yield from ["", _header("Apart from the step"), *map(_row, comparison.apart)]

@@ -20,12 +20,12 @@ _MOST_OUTSIDE_THE_MODEL = 0.35
 def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
     """The text has colour codes, which `click.echo` and `click.unstyle` take out."""
     origin = paragraph(imported_text.origin(run)) if run.imported else []
-    lines = [*layout.heading(_headline(run)), *origin, "", *_verdict(run), ""]
+    lines = [*layout.heading(headline(run)), *origin, "", *paragraph(verdict(run)), ""]
     shown = run.findings if tables else run.findings[:_FINDINGS_ON_A_SCREEN]
     for number, finding in enumerate(shown, start=1):
-        lines += layout.finding_lines(number, _with_total(finding), _cost(finding))
+        lines += layout.finding_lines(number, with_total(finding), price(finding))
     if rest := run.findings[len(shown) :]:
-        lines += [*paragraph("Also: " + "; ".join(f"{one.title} ({_cost(one) or one.grade})" for one in rest)), ""]
+        lines += [*paragraph("Also: " + "; ".join(f"{one.title} ({price(one) or one.grade})" for one in rest)), ""]
     if run.imported:
         lines += _imported(run, tables)
         tables = {"settings"} & set(tables)
@@ -40,7 +40,7 @@ def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
     return layout.page(lines)
 
 
-def _headline(run: Run) -> list[str]:
+def headline(run: Run) -> list[str]:
     parts = [run.name, counted(run.steps, "step") if run.steps else ""]
     if run.steady and run.steady.seconds:
         step_s = run.steady.seconds / run.steady.steps
@@ -51,37 +51,37 @@ def _headline(run: Run) -> list[str]:
     return [*parts, str(run.work.get("device", ""))]
 
 
-def _verdict(run: Run) -> list[str]:
+def verdict(run: Run) -> str:
     measured = [finding for finding in run.findings if finding.grade != "suspected"]
     if measured and all(finding.step_cost_s for finding in measured):
         cost = sum(finding.step_cost_s or 0 for finding in measured)
         share = sum(finding.share or 0 for finding in measured)
         causes = "this cause" if len(measured) == 1 else f"{len(measured)} causes"
-        return paragraph(f"About {duration(cost)} of each step ({percent(share)}) goes to {causes}.")
+        return f"About {duration(cost)} of each step ({percent(share)}) goes to {causes}."
     if measured:
         cost = sum(finding.cost_s or 0 for finding in measured)
-        return paragraph(f"About {duration(cost)} of the run goes to what is measured below.")
+        return f"About {duration(cost)} of the run goes to what is measured below."
     if run.findings:
         subject = "This cause is" if len(run.findings) == 1 else "These causes are"
-        return paragraph(f"{subject} suspected: what a fix would gain was not measured.")
+        return f"{subject} suspected: what a fix would gain was not measured."
     if run.imported:
         limit = "" if run.diagnosed else ", which has too little in it to rule one out"
-        return paragraph(f"No cause of slowness shows in this report{limit}.")
+        return f"No cause of slowness shows in this report{limit}."
     if not run.diagnosed or run.steady is None:
-        return []
+        return ""
     outside = {phase: time for phase, time in run.steady.phases.items() if phase not in _MODEL_PHASES}
     if (share := sum(outside.values()) / (run.steady.seconds or 1.0)) > _MOST_OUTSIDE_THE_MODEL:
-        return paragraph(f"No one cause stands out, but {percent(share)} of the time is spent outside the model.")
-    return paragraph("No cause of slowness was found: this run looks healthy.")
+        return f"No one cause stands out, but {percent(share)} of the time is spent outside the model."
+    return "No cause of slowness was found: this run looks healthy."
 
 
-def _with_total(finding: Finding) -> Finding:
+def with_total(finding: Finding) -> Finding:
     if finding.cost_s is None or finding.step_cost_s is None or finding.grade == "suspected":
         return finding
     return replace(finding, evidence=f"{finding.evidence} Over the run: {duration(finding.cost_s)}.")
 
 
-def _cost(finding: Finding) -> str:
+def price(finding: Finding) -> str:
     bound = "up to " if finding.grade == "suspected" else ""
     if finding.step_cost_s is None:
         return f"{bound}{duration(finding.cost_s)}" if finding.cost_s else ""
@@ -102,12 +102,14 @@ def _imported(run: Run, tables: Collection[str]) -> Iterator[str]:
 
 
 def _phases(run: Run) -> Iterator[str]:
+    yield from [*_bars(run.steady.phases, run.steady.steps), ""] if run.steady else _bars(run.phases, 1)
+    yield from paragraph(extent(run))
+
+
+def extent(run: Run) -> str:
     steady = run.steady
     if steady is None:
-        yield from _bars(run.phases, 1)
-        yield f"{duration(run.wall_s)} in all." if run.wall_s else ""
-        return
-    yield from _bars(steady.phases, steady.steps)
+        return f"{duration(run.wall_s)} in all." if run.wall_s else ""
     before, after = run.phases.get("startup", 0.0), run.phases.get("shutdown", 0.0)
     parts = {
         "start-up": before,
@@ -118,11 +120,10 @@ def _phases(run: Run) -> Iterator[str]:
     rest = (run.wall_s or 0) - sum(parts.values())
     parts["the rest"] = rest
     listed = ", ".join(f"{name} {duration(time)}" for name, time in parts.items() if time > 0.005 * (run.wall_s or 0))
-    yield ""
     compiling = f" Compiling took {duration(run.phases['compile'])} of that." if "compile" in run.phases else ""
     alone = steady.step_s * steady.steps < 0.9 * steady.seconds
     step = f" Without validation and the work between epochs, a step takes {duration(steady.step_s)}." * alone
-    yield from paragraph(f"{duration(run.wall_s or 0)} in all: {listed}.{compiling}{step}")
+    return f"{duration(run.wall_s or 0)} in all: {listed}.{compiling}{step}"
 
 
 def _bars(phases: Mapping[str, float], steps: int) -> Iterator[str]:

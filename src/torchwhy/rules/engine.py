@@ -3,9 +3,9 @@ from dataclasses import replace
 
 from ..analysis import warmup
 from ..analysis.code import Code
-from ..analysis.ledger import Slice, ledger, seconds
+from ..analysis.ledger import Slice, grouped, ledger, seconds
 from ..analysis.rows import tables
-from ..model import Finding, Run
+from ..model import Finding, Run, Sample
 from . import imported
 from .catalogue import all_rules
 from .cautions import cautions
@@ -23,7 +23,11 @@ def diagnose(run: Run) -> Run:
         return imported.diagnose(run)
     code, slices, steady = Code(run.code), ledger(run), warmup.steady_state(run)
     enough = steady is not None and steady.steps >= FEWEST_STEADY_STEPS
-    run = replace(run, steady=steady, diagnosed=enough, rows=(*tables(run, slices, code), *run.rows))
+    stacks = {
+        period: tuple(Sample(piece.span, piece.stack, piece.state, piece.seconds, piece.hits) for piece in pieces)
+        for period, pieces in grouped(slices, lambda piece: piece.period).items()
+    }
+    run = replace(run, steady=steady, diagnosed=enough, stacks=stacks, rows=(*tables(run, slices, code), *run.rows))
     training_s = seconds(piece for piece in slices if piece.period != "outside") or 1.0
     staked = [
         (finding.share or claim.part * seconds(claim.slices) / training_s, finding)
