@@ -126,7 +126,11 @@ def _with_lateness(slices: list[Slice], run: Run) -> list[Slice]:
         shares.update({place: time / ours[place] * in_phase_s / sum(excess.values()) for place, time in excess.items()})
         late_s += max(0.0, in_phase_s)
     scale = min(1.0, run.lateness.seconds * steps / late_s) if late_s else 0.0
-    cut = {id(piece): min(1.0, scale * shares.get(place_of(piece), 0.0)) for piece in candidates if piece.period != "outside"}
+    cut = {
+        id(piece): min(1.0, scale * shares.get(place_of(piece), 0.0))
+        for piece in candidates
+        if piece.period != "outside"
+    }
     result = []
     for piece in slices:
         share = cut.get(id(piece), 0.0)

@@ -13,10 +13,14 @@ def scaling(base: Run, new: Run, ratio: float, differences: Sequence[Change]) ->
     """`ratio` is NEW's step time over BASE's."""
     ranks, batches = ([run.work.get(name) for run in (base, new)] for name in ("world_size", "batch_size"))
     sharded = any(name.startswith("[FSDP]") for run in (base, new) for rank in run.ranks[:1] for name in rank.waits)
-    other = {change.name for change in differences} - _PART_OF_SCALING - ({"trainable_parameters"} if sharded else set())
+    other = (
+        {change.name for change in differences} - _PART_OF_SCALING - ({"trainable_parameters"} if sharded else set())
+    )
     if not ranks[0] or not ranks[1] or ranks[0] == ranks[1] or other:
         return None
-    same_batch = not any(change.name not in ("world_size", "accumulation", "trainable_parameters") for change in differences)
+    same_batch = not any(
+        change.name not in ("world_size", "accumulation", "trainable_parameters") for change in differences
+    )
     if not same_batch and (not batches[0] or not batches[1] or batches[0] == batches[1]):
         return None  # The samples themselves differ, or cannot be counted.
     speedup = ranks[1] / ranks[0] / ratio * (batches[1] / batches[0] if batches[0] and batches[1] else 1.0)

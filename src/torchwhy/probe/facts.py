@@ -16,7 +16,13 @@ _STEPS_TO_FIND_AN_OPTIMIZER = 2
 
 
 class JobFacts:
-    def __init__(self, torch: Any, guard: Callable[..., Any], own_profile_function: object, follow_gpu: Callable[[int | None], None]) -> None:
+    def __init__(
+        self,
+        torch: Any,
+        guard: Callable[..., Any],
+        own_profile_function: object,
+        follow_gpu: Callable[[int | None], None],
+    ) -> None:
         self._follow_gpu = follow_gpu
         self._torch = torch
         self._own_profile_function = own_profile_function

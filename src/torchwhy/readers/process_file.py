@@ -202,7 +202,9 @@ class _Reader:
     def _read_tick(self, record: Json) -> None:
         if where := record.get("where"):
             phase = where["phase"] and str(where["phase"])
-            self._process.last_seen = LastSeen(str(where["span"]), phase, _amount(where["for_s"]), _location(where["at"]))
+            self._process.last_seen = LastSeen(
+                str(where["span"]), phase, _amount(where["for_s"]), _location(where["at"])
+            )
         if record["after"] == len(self._process.windows):
             phases = _phases(record["phases"])
             self._tick = (record["after"], _amount(record["elapsed"]), _count(record["steps"]), phases)

@@ -45,7 +45,9 @@ def jobs(members: Iterable[Member]) -> list[list[Member]]:
     for member in sorted(members, key=lambda one: (one.rank, one.started)):
         if member.world_size > 1:
             seen[member.world_size, member.attempt, member.rank] += 1
-            found[member.world_size, member.attempt, seen[member.world_size, member.attempt, member.rank]].append(member)
+            found[member.world_size, member.attempt, seen[member.world_size, member.attempt, member.rank]].append(
+                member
+            )
     return sorted(found.values(), key=lambda job: (-max(member.steps for member in job), -len(job)))
 
 

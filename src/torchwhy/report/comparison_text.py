@@ -7,6 +7,7 @@ from click import style
 from ..model import Comparison, Finding, Part
 from ..model.units import counted, duration, percent, setting
 from . import layout
+from .hardware_text import scaling
 from .layout import WIDTH, paragraph, printable
 
 _SETTINGS_ON_A_SCREEN = 6
@@ -41,6 +42,7 @@ def sides(comparison: Comparison) -> Iterator[tuple[str, str]]:
             if sample_s
             else []
         )
+        parts += [counted(run.work["world_size"], "rank")] if run.ranks else []
         parts += [str(run.work["device"])] if "device" in run.work else []
         yield label, " · ".join(parts)
 
@@ -60,7 +62,9 @@ def verdict(comparison: Comparison) -> Iterator[str]:
         sentence += f", which is within the noise of single runs (about {percent((comparison.noise or 1) - 1)})."
     else:
         sentence += ". That is from one run of each."
-    if not comparison.comparable:
+    if comparison.scaling:
+        yield scaling(comparison)
+    elif not comparison.comparable:
         yield "The two runs do different work, so their times do not compare directly."
     yield sentence
     if (sample := comparison.per_sample) and sample.base_s and sample.new_s and not comparison.comparable:

@@ -87,7 +87,9 @@ def last_places(run: Run) -> Iterator[tuple[str, Location | None]]:
     groups: dict[tuple[str | None, Location | None], list[Rank]] = defaultdict(list)
     for rank in run.ranks if not all(rank.complete for rank in run.ranks) else ():
         groups[rank.last_seen, rank.last_location].append(rank)
-    for (seen, location), ranks in sorted(groups.items(), key=lambda item: (len(item[1]), "waiting" in str(item[0][0]))):
+    for (seen, location), ranks in sorted(
+        groups.items(), key=lambda item: (len(item[1]), "waiting" in str(item[0][0]))
+    ):
         who = numbered([rank.rank for rank in ranks]).capitalize()
         fewest, most = min(rank.steps for rank in ranks), max(rank.steps for rank in ranks)
         when = f"after {most:,} steps" if fewest == most else f"after {fewest:,} to {most:,} steps"

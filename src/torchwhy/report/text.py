@@ -7,7 +7,7 @@ from click import style
 
 from ..model import Finding, Row, Run
 from ..model.units import counted, duration, percent, setting
-from . import imported_text, layout
+from . import hardware_text, imported_text, layout
 from .layout import paragraph, printable
 
 _FINDINGS_ON_A_SCREEN = 3
@@ -31,6 +31,7 @@ def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
         tables = {"settings"} & set(tables)
     else:
         lines += _phases(run)
+    lines += ["", *hardware_text.render(run, "actions" in tables)]
     lines += ["", *layout.warning_lines(run.warnings), ""]
     for name, table in (("actions", _actions), ("functions", _functions), ("settings", _settings), ("brief", _brief)):
         if name in tables:
@@ -46,8 +47,9 @@ def headline(run: Run) -> list[str]:
         step_s = run.steady.seconds / run.steady.steps
         parts.append(f"{duration(step_s)} a step")
         if isinstance(batch_size := run.work.get("batch_size"), int):
-            rate = batch_size / step_s
+            rate = batch_size * run.work.get("world_size", 1) / step_s
             parts.append(f"{rate:,.{0 if rate >= 10 else 2}f} samples/s")
+    parts.append(counted(run.work.get("world_size", 1), "rank") if run.ranks else "")
     return [*parts, str(run.work.get("device", ""))]
 
 
@@ -69,9 +71,19 @@ def verdict(run: Run) -> str:
         return f"No cause of slowness shows in this report{limit}."
     if not run.diagnosed or run.steady is None:
         return ""
-    outside = {phase: time for phase, time in run.steady.phases.items() if phase not in _MODEL_PHASES}
+    waiting = min((rank.waiting_s / rank.step_s for rank in run.ranks if rank.waiting_s and rank.step_s), default=0.0)
+    if waiting > _MOST_OUTSIDE_THE_MODEL:
+        return (
+            f"No one cause stands out, but every rank spends {percent(waiting)} of the time or more on communication."
+        )
+    phases = {phase: time * run.steady.steps for phase, time in run.device_phases.items()} or run.steady.phases
+    outside = {phase: time for phase, time in phases.items() if phase not in _MODEL_PHASES}
     if (share := sum(outside.values()) / (run.steady.seconds or 1.0)) > _MOST_OUTSIDE_THE_MODEL:
         return f"No one cause stands out, but {percent(share)} of the time is spent outside the model."
+    if run.limited_by == "host":
+        return "No one cause stands out, but the GPU is often kept waiting: try larger batches, or torch.compile."
+    if not all(rank.complete for rank in run.ranks):
+        return "No cause of slowness was found, but not every rank finished."
     return "No cause of slowness was found: this run looks healthy."
 
 

@@ -191,10 +191,10 @@ class Turn(IntEnum):
     PHASE = 6
     """A phase that is too long."""
     FALLBACK = 7
-    IDLE = 8
-    """What is left of the time for which a device was kept waiting."""
-    SUSPICION = 9
+    SUSPICION = 8
     """A known setting that could explain what is left of a gap."""
+    IDLE = 9
+    """What is left of the time for which a device was kept waiting."""
     LAST_RESORT = 10
 
 

@@ -13,7 +13,11 @@ _FLAGS = ("deterministic_algorithms", "cudnn.deterministic")
 
 def check(evidence: Evidence) -> Iterator[Claim]:
     run = evidence.run
-    if run.work.get("device") == "cuda" and run.limited_by != "host" and (on := [flag for flag in _FLAGS if run.settings.get(flag)]):
+    if (
+        run.work.get("device") == "cuda"
+        and run.limited_by != "host"
+        and (on := [flag for flag in _FLAGS if run.settings.get(flag)])
+    ):
         yield Claim(
             "Deterministic mode is on",
             f"With {' and '.join(on)}, some operators fall back to slower kernels.",

@@ -67,7 +67,9 @@ def _on_host(lateness: Lateness, ranks: dict[int, Rank]) -> str:
     hosts = {ranks[number].host for number in lateness.ranks}
     if len({rank.host for rank in ranks.values()}) == 1:
         return ""
-    return f" (on {ranks[lateness.ranks[0]].host}{', like all the late ones' * (len(hosts) == 1 < len(lateness.ranks))})"
+    return (
+        f" (on {ranks[lateness.ranks[0]].host}{', like all the late ones' * (len(hosts) == 1 < len(lateness.ranks))})"
+    )
 
 
 def _in_turn(evidence: Evidence, lateness: Lateness, pieces: Sequence[Slice]) -> Claim:

@@ -26,12 +26,16 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         return
     fix, location = "Leave find_unused_parameters off.", run.origins.get("ddp")
     if evidence.lightning:
-        fix, location = "Pass strategy=DDPStrategy(find_unused_parameters=False).", evidence.trainer_argument("strategy")
+        fix, location = (
+            "Pass strategy=DDPStrategy(find_unused_parameters=False).",
+            evidence.trainer_argument("strategy"),
+        )
     yield Claim(
         "DDP searches for unused parameters, and finds none",
         f"The search takes {duration(evidence.step_s(search))} a step, and adds a reduction to each backward pass.",
         f"{fix} If a parameter does go unused, DDP will stop and say so.",
-        evidence.code.only_line_with("find_unused_parameters") or evidence.code.argument(location, "find_unused_parameters"),
+        evidence.code.only_line_with("find_unused_parameters")
+        or evidence.code.argument(location, "find_unused_parameters"),
         search if timed else [*search, *waits],
         part=1.0 if timed else 0.3,
         unpriced=not timed,
