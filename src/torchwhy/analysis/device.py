@@ -19,7 +19,7 @@ _USUAL = 1.5
 # Shares of the step for which the device is kept waiting. In the model's phases it also works between launches.
 _SURELY_IDLE = 0.2
 _KEPT_WAITING = 0.5
-_LOW_UTILISATION = 0.5
+_LOW_UTILISATION = 0.65
 
 
 @dataclass(frozen=True)
@@ -88,12 +88,14 @@ def with_device_times(run: Run) -> Run:
     idle = {span: time for span, time in charged.host.items() if span.scope == "step" and span.waits_for != "ranks"}
     surely_s = sum(time for span, time in idle.items() if span.phase not in MODEL_PHASES or span.waits_for)
     step_s, used = sum(window.seconds("step") for window in windows), utilisation(windows)
-    by_host = surely_s >= _SURELY_IDLE * step_s or sum(idle.values()) >= _KEPT_WAITING * step_s
+    # NVML, where it is there, tells a device that only just keeps up from one that is starved.
+    starved = sum(idle.values()) >= _KEPT_WAITING * step_s if used is None else used < _LOW_UTILISATION
+    by_host = starved or surely_s >= _SURELY_IDLE * step_s
     everything = (*charged.host.items(), *charged.busy.items())
     return replace(
         run,
         device_phases=by_phase((span.phase, time / steps) for span, time in everything),
         device_idle=by_phase((span.phase, time / steps) for span, time in idle.items()),
         device_utilisation=used,
-        limited_by="host" if by_host or (used is not None and used < _LOW_UTILISATION) else "device",
+        limited_by="host" if by_host else "device",
     )

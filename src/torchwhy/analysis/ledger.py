@@ -108,7 +108,7 @@ def place_of(piece: Slice) -> Place:
 
 
 def _with_lateness(slices: list[Slice], run: Run) -> list[Slice]:
-    """Cut what a late rank spends beyond a typical one into slices of its own, so that the rest stays for other rules."""
+    """Cut what a late rank spends beyond a typical one into slices of its own. The rest stays for other rules."""
     if run.lateness is None:
         return slices
     steps, theirs = sum(window.steps for window in warmup.split(run)[1]), run.lateness.typical_times

@@ -112,6 +112,8 @@ def _late(timed: Sequence[_Summary], typical: _Summary) -> list[_Summary]:
     ranked = sorted(timed, key=excess_s, reverse=True)
     most_s = excess_s(ranked[0])
     least_s = max(_LATE_SHARE * (typical.rank.step_s or 0.0), (_LATE_RATIO - 1) * typical.usual_busy_s)
+    # On a machine that is busy for every rank, the excess without that is smaller in proportion.
+    least_s *= max(0.4, 1 - min(one.without_core_s / (one.busy_s or 1.0) for one in (typical, ranked[0])))
     return [one for one in ranked if excess_s(one) >= max(least_s, most_s / 2) and excess_s(one) > 0]
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ..model import Change, Run
 from ..model.comparison import Scaling
 
+_BATCH = ("batch_size", "batch", "model_inputs", "mean_batch_elements")
 # With these alone changed, samples a second still compare. FSDP gives each rank a part of the parameters.
-_PART_OF_SCALING = {"world_size", "batch_size", "batch", "model_inputs", "mean_batch_elements", "accumulation"}
+_PART_OF_SCALING = {"world_size", "accumulation", *_BATCH}
 
 
 def scaling(base: Run, new: Run, ratio: float, differences: Sequence[Change]) -> Scaling | None:
@@ -18,10 +19,7 @@ def scaling(base: Run, new: Run, ratio: float, differences: Sequence[Change]) ->
     )
     if not ranks[0] or not ranks[1] or ranks[0] == ranks[1] or other:
         return None
-    same_batch = not any(
-        change.name not in ("world_size", "accumulation", "trainable_parameters") for change in differences
-    )
-    if not same_batch and (not batches[0] or not batches[1] or batches[0] == batches[1]):
+    if any(change.name in _BATCH for change in differences) and (not batches[0] or not batches[1] or batches[0] == batches[1]):
         return None  # The samples themselves differ, or cannot be counted.
     speedup = ranks[1] / ranks[0] / ratio * (batches[1] / batches[0] if batches[0] and batches[1] else 1.0)
     larger, gain = (new, speedup) if ranks[1] > ranks[0] else (base, 1 / speedup)

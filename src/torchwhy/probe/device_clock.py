@@ -71,7 +71,7 @@ class DeviceClock:
 
     def is_boundary(self, span: Span) -> bool:
         """Whether moving to this span takes an event."""
-        last = self._open and self._open.span
+        last = self._open.span if self._open else None
         if last is None:
             return False
         if self._stands_alone(span) or self._stands_alone(last):
@@ -89,7 +89,8 @@ class DeviceClock:
     def interrupt(self) -> None:
         """Give up the stretch under way without touching the device."""
         if self._open is not None:
-            self._open.span = self._open = None
+            self._open.span = None
+            self._open = None
 
     def _mark(self, span: Span | None) -> None:
         clock = self._timeline.clock

@@ -44,10 +44,10 @@ def jobs(members: Iterable[Member]) -> list[list[Member]]:
     seen: dict[tuple[int, str, int], int] = defaultdict(int)
     for member in sorted(members, key=lambda one: (one.rank, one.started)):
         if member.world_size > 1:
-            seen[member.world_size, member.attempt, member.rank] += 1
-            found[member.world_size, member.attempt, seen[member.world_size, member.attempt, member.rank]].append(
-                member
-            )
+            # A rank that comes again is of a later job. It is on the same host, so its clock can say which.
+            place = (member.world_size, member.attempt, member.rank)
+            seen[place] += 1
+            found[member.world_size, member.attempt, seen[place]].append(member)
     return sorted(found.values(), key=lambda job: (-max(member.steps for member in job), -len(job)))
 
 

@@ -32,7 +32,7 @@ def render(run: Run, everything: bool) -> list[str]:
 def _device_table(run: Run) -> Iterator[str]:
     if not run.device_phases or run.steady is None:
         return
-    yield style(f"{'Each step':<14}{'host':>11}{'device':>11}{'kept waiting':>15}", bold=True)
+    yield style(f"{'Each step':<14}{'host':>11}{'device':>11}{'caught up':>15}", bold=True)
     least_s = 0.01 * run.steady.seconds / run.steady.steps
     for phase, device_s in run.device_phases.items():
         host_s, idle_s = run.steady.phases.get(phase, 0.0) / run.steady.steps, run.device_idle.get(phase)
@@ -45,7 +45,7 @@ def limit(run: Run) -> str:
     if run.limited_by is None or run.steady is None:
         return ""
     idle = percent(min(1.0, sum(run.device_idle.values()) / (run.steady.step_s or 1.0)))
-    text = f"The {run.limited_by} limits the step: the device was seen waiting for the host in {idle} of it."
+    text = f"The {run.limited_by} limits the step: the device had caught up with the host in {idle} of it."
     if run.device_utilisation is not None:
         text += f" Utilisation: {percent(run.device_utilisation)}."
     if peak := max((window.counters.get("device_peak_bytes", 0) for window in run.windows), default=0):

@@ -73,9 +73,7 @@ def verdict(run: Run) -> str:
         return ""
     waiting = min((rank.waiting_s / rank.step_s for rank in run.ranks if rank.waiting_s and rank.step_s), default=0.0)
     if waiting > _MOST_OUTSIDE_THE_MODEL:
-        return (
-            f"No one cause stands out, but every rank spends {percent(waiting)} of the time or more on communication."
-        )
+        return f"No one cause stands out, but communication takes every rank at least {percent(waiting)} of the time."
     phases = {phase: time * run.steady.steps for phase, time in run.device_phases.items()} or run.steady.phases
     outside = {phase: time for phase, time in phases.items() if phase not in _MODEL_PHASES}
     if (share := sum(outside.values()) / (run.steady.seconds or 1.0)) > _MOST_OUTSIDE_THE_MODEL:

@@ -73,7 +73,7 @@ class Evidence:
         return self.calls(lambda span: span.name == name) / self.steady.steps
 
     def unavoidable(self, waits: Sequence[Slice]) -> float:
-        """The part of these waits that every rank has. The rest is a wait for a later rank, which would move elsewhere."""
+        """The part of these waits that every rank has. The rest is for a later rank, and would move elsewhere."""
         names, own_s = {piece.span.name for piece in waits}, self.step_s(waits)
         times = [sum(rank.waits.get(name, 0.0) for name in names) for rank in self.run.ranks if rank.step_s]
         return min(1.0, min(times) / own_s) if len(times) > 1 and own_s else 0.0

@@ -38,7 +38,7 @@ class CollectiveHooks:
         self._watched: Recorder | None = None
         self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._just_run: set[int] = set()
-        self._after_backward = self._reduced = False
+        self._after_backward = self._reduced = self._handles_hooked = False
         self._reductions = self._reductions_at_update = self._updates = 0
         self._largest: dict[str, int] = {}
         self._waits: list[tuple[int, float]] = []
@@ -52,7 +52,7 @@ class CollectiveHooks:
         c10d = torch.distributed.distributed_c10d
         self._hook(c10d, "init_process_group", self._joining, lambda *_: self._watch())
         for name in _COLLECTIVES.split():
-            self._hook(c10d, name, partial(self._begin_collective, name), close_span)
+            self._hook(c10d, name, partial(self._begin_collective, name), self._end_collective)
         # Helpers of the constructor and of `forward`, which stay as torch.compile knows them.
         ddp = torch.nn.parallel.DistributedDataParallel
         patcher.around(ddp, "_ddp_init_helper", self._created)
@@ -120,6 +120,27 @@ class CollectiveHooks:
             tensors = (one for arg in args for one in (arg[:1] if isinstance(arg, list) else [arg]))
             sizes = [one.numel() * one.element_size() for one in tensors if isinstance(one, self._torch.Tensor)]
             self._largest[span.name] = max(self._largest.get(span.name, 0), min(sizes, default=0))
+        return span
+
+    def _end_collective(self, span: Span, work: Any, _error: object) -> None:
+        span.__exit__()
+        # An asynchronous call gives a handle, and the wait comes later. Its class is hooked only for such a script.
+        kind = type(work)
+        if kind.__name__ != "Work" or kind.__module__ != "torch._C._distributed_c10d":
+            return
+        # A subclass in Python could be called back in place of the original.
+        if not self._handles_hooked and all(one.__module__.startswith("torch._C") for one in kind.__subclasses__()):
+            timed = self._patcher.wrap("its hook on Work.wait", kind.wait, self._begin_wait, close_span)
+            self._patcher.replace(kind, "wait", timed)
+        self._handles_hooked = True
+
+    def _begin_wait(self, _args: object) -> Span | None:
+        caller = sys._getframe(2)
+        if not self._is_watching() or str(caller.f_globals.get("__name__")).startswith("torch."):
+            return None
+        span = open_wait(self._session.recorder, "[Collective]wait", caller)
+        if span is not None:
+            self._largest[span.name] = max(self._largest.values(), default=0)  # It may be for any of them.
         return span
 
     def _is_watching(self) -> bool:

@@ -1,7 +1,8 @@
 """The loop calls `torch.cuda.empty_cache()`.
 
 Each call waits for the device and hands memory back to the driver, and the next step has to ask for it again. The cost
-given is the GPU's idle time in the calls, without that wait and without the new allocations. Without a GPU the call does nothing.
+given is the GPU's idle time in the calls, without that wait and without the new allocations. Without a GPU the call
+does nothing.
 """
 
 from collections.abc import Iterator

@@ -2,8 +2,9 @@
 
 It tries its algorithms afresh for every new input shape. That is slow where shapes vary, and a gain where they are
 fixed. Lightning 1.6.0 to 1.6.3 turn it on unasked. In one run, the rule needs a GPU, samples inside a convolution, and
-the shapes of the sampled batches. Tuning is not named if early steps with a new shape are no slower than steps
-with a known one, nor its absence where the host limits the step. In a comparison, it needs the flag to differ and the model's phases to have grown.
+the shapes of the sampled batches. Tuning is not named if early steps with a new shape are no slower than steps with a
+known one, nor its absence where the host limits the step. In a comparison, it needs the flag to differ and the model's
+phases to have grown.
 """
 
 from collections.abc import Iterator, Sequence
@@ -67,7 +68,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     if tuning and min(len(new), len(known)) >= _FEWEST_STEPS:
         if median(new) < _SLOWER * median(known):
             return
-        text += f" A step with a new shape took {duration(median(new))}, and one with a known shape {duration(median(known))}."
+        text += f" A step took {duration(median(new))} with a new one, and {duration(median(known))} with a known one."
         guess = max(0.05, 1 - median(known) / evidence.steady.step_s)
     location = evidence.code.only_line_with(r"benchmark\s*=")
     yield Claim(

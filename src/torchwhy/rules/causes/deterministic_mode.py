@@ -1,7 +1,7 @@
 """Deterministic algorithms are required, which rules out a GPU's fastest kernels.
 
-The rule reads the flags during a step, and stays quiet on a CPU, or where the host limits the step. The price depends on the model's operators, and takes
-an experiment.
+The rule reads the flags during a step, and stays quiet on a CPU, or where the host limits the step. The price depends
+on the model's operators, and takes an experiment.
 """
 
 from collections.abc import Iterator

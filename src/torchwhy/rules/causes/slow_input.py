@@ -2,8 +2,8 @@
 
 The rule uses the timed `data` phase, and points at the hottest line of the dataset, sampler or collate function, inside
 a worker too. Some wait is normal, and one of under 2 ms a step has to be 40% of the time. More workers are advised only
-where a batch takes longer to make than to send, and cores are idle or loading waits rather than computes. On a
-GPU it counts only the part of the wait in which the GPU has nothing left to do.
+where a batch takes longer to make than to send, and cores are idle or loading waits rather than computes. On a GPU it
+counts only the part of the wait in which the GPU has nothing left to do.
 """
 
 from collections.abc import Iterator

@@ -67,9 +67,8 @@ def _on_host(lateness: Lateness, ranks: dict[int, Rank]) -> str:
     hosts = {ranks[number].host for number in lateness.ranks}
     if len({rank.host for rank in ranks.values()}) == 1:
         return ""
-    return (
-        f" (on {ranks[lateness.ranks[0]].host}{', like all the late ones' * (len(hosts) == 1 < len(lateness.ranks))})"
-    )
+    alike = ", like all the late ones" if len(hosts) == 1 < len(lateness.ranks) else ""
+    return f" (on {ranks[lateness.ranks[0]].host}{alike})"
 
 
 def _in_turn(evidence: Evidence, lateness: Lateness, pieces: Sequence[Slice]) -> Claim:
