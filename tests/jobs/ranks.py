@@ -40,13 +40,15 @@ class Work(torch.autograd.Function):
 
     @staticmethod
     def backward(context, gradient):
-        time.sleep(context.seconds)
+        if context.seconds:
+            time.sleep(context.seconds)
         return gradient.expand(context.shape), None
 
 
 def train(model, each_step=lambda _: None, accumulate=1, quietly=nullcontext, load_s=0.0):
     def collate(samples):
-        time.sleep(load_s)
+        if load_s:
+            time.sleep(load_s)
         return torch.stack(samples)
 
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)

@@ -18,7 +18,7 @@ _FEWEST_TIMED_STEPS = 3
 _USUAL = 1.5
 # Shares of the step for which the device is kept waiting. In the model's phases it also works between launches.
 _SURELY_IDLE = 0.2
-_KEPT_WAITING = 0.5
+_KEPT_WAITING = 0.6
 _LOW_UTILISATION = 0.65
 
 

@@ -19,7 +19,9 @@ def scaling(base: Run, new: Run, ratio: float, differences: Sequence[Change]) ->
     )
     if not ranks[0] or not ranks[1] or ranks[0] == ranks[1] or other:
         return None
-    if any(change.name in _BATCH for change in differences) and (not batches[0] or not batches[1] or batches[0] == batches[1]):
+    if any(change.name in _BATCH for change in differences) and (
+        not batches[0] or not batches[1] or batches[0] == batches[1]
+    ):
         return None  # The samples themselves differ, or cannot be counted.
     speedup = ranks[1] / ranks[0] / ratio * (batches[1] / batches[0] if batches[0] and batches[1] else 1.0)
     larger, gain = (new, speedup) if ranks[1] > ranks[0] else (base, 1 / speedup)

@@ -28,6 +28,10 @@ class Rank:
     waits: Mapping[str, float] = field(default_factory=dict)
     """A split of `waiting_s`, by collective and line."""
 
+    @property
+    def busy_s(self) -> float:
+        return (self.step_s or 0.0) - (self.waiting_s or 0.0)
+
 
 @dataclass(frozen=True)
 class Lateness:

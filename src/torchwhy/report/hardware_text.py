@@ -53,22 +53,18 @@ def limit(run: Run) -> str:
     return text
 
 
-def _busy_s(rank: Rank) -> float:
-    return (rank.step_s or 0.0) - (rank.waiting_s or 0.0)
-
-
 def _rank_table(run: Run, everything: bool) -> Iterator[str]:
     if not any(rank.step_s for rank in run.ranks):
         return
     shown: Sequence[Rank] = run.ranks
     if len(shown) > _RANKS_ON_A_SCREEN and not everything:
-        ordered = sorted((rank for rank in run.ranks if rank.step_s), key=_busy_s, reverse=True)
+        ordered = sorted((rank for rank in run.ranks if rank.step_s), key=lambda rank: rank.busy_s, reverse=True)
         places = sorted({0, 1, 2, 3, len(ordered) // 2, len(ordered) - 1})
         shown = [ordered[place] for place in places if place < len(ordered)]
-    columns = ("data", "forward", "working", "waiting")
+    columns = ("a step", "working", "on data", "waiting")
     yield style(f"{'rank':>5}  {'host':<21}{'steps':>8}" + "".join(f"{name:>11}" for name in columns), bold=True)
     for rank in shown:
-        times = (rank.phases.get("data"), rank.phases.get("forward"), rank.step_s and _busy_s(rank), rank.waiting_s)
+        times = (rank.step_s, rank.step_s and rank.busy_s, rank.phases.get("data"), rank.waiting_s)
         cells = "".join(f"{'' if time is None else duration(time):>11}" for time in times)
         yield f"{rank.rank:>5}  {layout.shorten(printable(rank.host), 21):<21}{rank.steps:>8,}{cells}"
     if len(shown) < len(run.ranks):
@@ -78,8 +74,8 @@ def _rank_table(run: Run, everything: bool) -> Iterator[str]:
 def whose(run: Run) -> str:
     if len(run.ranks) < 2 or run.steady is None:
         return ""
-    why = ", which the others wait for" if run.lateness and run.lateness.ranks else ""
-    return f"Waiting is for other ranks, and for the network. The other figures are of rank {run.work['rank']}{why}."
+    late = ", the latest" if run.lateness and run.lateness.ranks else ""
+    return f"Waiting is for other ranks. The rest of this report is of rank {run.work['rank']}{late}."
 
 
 def last_places(run: Run) -> Iterator[tuple[str, Location | None]]:

@@ -128,8 +128,8 @@ class CollectiveHooks:
         kind = type(work)
         if kind.__name__ != "Work" or kind.__module__ != "torch._C._distributed_c10d":
             return
-        # A subclass in Python could be called back in place of the original.
-        if not self._handles_hooked and all(one.__module__.startswith("torch._C") for one in kind.__subclasses__()):
+        # Another library's subclass could be called back in place of the original.
+        if not self._handles_hooked and all(one.__module__.startswith("torch.") for one in kind.__subclasses__()):
             timed = self._patcher.wrap("its hook on Work.wait", kind.wait, self._begin_wait, close_span)
             self._patcher.replace(kind, "wait", timed)
         self._handles_hooked = True

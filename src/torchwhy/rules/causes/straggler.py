@@ -41,8 +41,9 @@ def _one_is_late(evidence: Evidence, lateness: Lateness, pieces: Sequence[Slice]
     telling = [piece for piece in pieces if piece.own_frame and piece.span.phase in main] or list(pieces)
     line = hottest_line(piece for piece in telling if piece.span.phase != "backward") or hottest_line(telling)
     text = (
-        f"Rank {late.rank}{_on_host(lateness, ranks)} works {duration(_busy_s(late))} a step and rank {typical.rank} "
-        f"{duration(_busy_s(typical))}. The extra time is in {' and '.join(main)}."
+        f"Rank {late.rank}{_on_host(lateness, ranks)} works {duration(late.busy_s)} a step and rank {typical.rank} "
+        f"{duration(typical.busy_s)}. "
+        f"The extra time is in the {' and '.join(main)} phase{'s' * (len(main) > 1)}."
     )
     shapes = next((name for name in ("batch", "model_inputs") if name in run.work), "")
     theirs = lateness.typical_work.get(shapes)
@@ -57,10 +58,6 @@ def _one_is_late(evidence: Evidence, lateness: Lateness, pieces: Sequence[Slice]
     who = numbered(sorted(lateness.ranks))
     title = f"{who.capitalize()} {'is' if len(lateness.ranks) == 1 else 'are'} late, and the others wait"
     return Claim(title, text, fix, evidence.code.locate(line), pieces)
-
-
-def _busy_s(rank: Rank) -> float:
-    return (rank.step_s or 0.0) - (rank.waiting_s or 0.0)
 
 
 def _on_host(lateness: Lateness, ranks: dict[int, Rank]) -> str:
