@@ -89,3 +89,22 @@ class Clock:
 def spent(run):
     """The phases that took any time on a `Clock`."""
     return {phase: round(seconds, 6) for phase, seconds in run.phases.items() if seconds > 1e-7}
+
+
+def snapshot():
+    """Everything here but torchwhy's own folder."""
+
+    def state(path):
+        if path.is_symlink():
+            return os.readlink(path)
+        status = path.stat()
+        return (status.st_mode, status.st_mtime_ns, path.read_bytes()) if path.is_file() else status.st_mode
+
+    return {str(path): state(path) for path in Path().rglob("*") if path.parts[0] != ".torchwhy"}
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

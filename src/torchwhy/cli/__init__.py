@@ -10,6 +10,7 @@ from .causes import causes
 from .demo import demo
 from .diff import diff
 from .output import complain
+from .prove import prove
 from .race import race
 from .report import report
 from .run import run
@@ -29,7 +30,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, report, diff, race, causes, demo],
+    commands=[run, report, diff, race, prove, causes, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="torchwhy")
