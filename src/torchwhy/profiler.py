@@ -46,13 +46,15 @@ class Profiler(_Base):  # type: ignore[misc]
     Args:
         dirpath: The folder for the report and the recording. It defaults to the Trainer's log folder.
         filename: The report goes to ``<stage>-<filename>.txt``. With no filename, it is logged.
+        operators: Run a few training steps under torch.profiler, and add time by operator and by module.
     """
 
     __module__ = "torchwhy"
     reports_to_torchwhy = True
 
-    def __init__(self, dirpath: str | Path | None = None, filename: str | None = None) -> None:
+    def __init__(self, dirpath: str | Path | None = None, filename: str | None = None, operators: bool = False) -> None:
         super().__init__(dirpath=dirpath, filename=filename)
+        self.operators = operators
         self._recording: Recording | None = None
         self._last: Recording | None = None
         self._hooks: Any = None
@@ -74,7 +76,7 @@ class Profiler(_Base):  # type: ignore[misc]
             parts = (self._stage, self.filename, "torchwhy", self._local_rank)
             name = "-".join(str(part) for part in parts if part is not None).replace(os.sep, "_")
             folder = unused_folder(Path(self.dirpath) / name)
-        self._recording = self._last = Recording(folder).__enter__()
+        self._recording = self._last = Recording(folder, self.operators).__enter__()
         session, trainer = active_session(), getattr(getattr(self, "_lightning_module", None), "trainer", None)
         if session is None or trainer is None:
             return
@@ -152,4 +154,4 @@ class Profiler(_Base):  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, as for a spawned rank, records afresh, and does not carry the model with it."""
-        return type(self), (self.dirpath, self.filename)
+        return type(self), (self.dirpath, self.filename, self.operators)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 from types import TracebackType
 
@@ -27,7 +28,8 @@ def active_session() -> Session | None:
 class Recording:
     """A stretch of this process's life, recorded. Its results can be read during it as well as afterwards."""
 
-    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, folder: str | os.PathLike[str] | None = None, operators: bool = False) -> None:
+        self._operators = operators
         self._chosen = None if folder is None else Path(folder)
         self._session: Session | None = None
         self._owns_session = False
@@ -38,6 +40,8 @@ class Recording:
     def __enter__(self) -> "Recording":
         if self._file is not None:
             raise TorchwhyError("A recording can be started only once: call torchwhy.record() again.")
+        if self._operators:
+            import_module("torch")  # Until then the probe has no hooks to ask.
         session = active_session()
         if session is None:
             folder, _ = create_folder(self._chosen, [sys.executable, *sys.argv])
@@ -50,6 +54,8 @@ class Recording:
             first = session.recorder.mark()
             self._windows = range(first, first)
         self._session, self._file = session, Path(session.recorder.writer.path)
+        if self._operators:
+            self._operators = session.operators.request()
         return self
 
     def __exit__(
@@ -59,6 +65,8 @@ class Recording:
             self._session.recorder.note_failure(error)
             if self._owns_session:
                 self._session.finish()
+            elif self._operators:
+                self._session.operators.conclude()
             self._catch_up()
             self._session = None
 
@@ -89,7 +97,7 @@ class Recording:
         return self.result.findings
 
     def summary(self, tables: bool = False) -> str:
-        """The report as plain text; with `tables`, followed by those of actions and functions."""
+        """The report as plain text; with `tables`, followed by those of actions, functions and any operators."""
         return unstyle(text.render(self.result, ("actions", "functions") if tables else ()))
 
     def __str__(self) -> str:
@@ -99,6 +107,9 @@ class Recording:
         return str(self.path)
 
 
-def record(folder: str | os.PathLike[str] | None = None) -> Recording:
-    """Record the code in a `with` block, into `folder` or a new one under `.torchwhy`."""
-    return Recording(folder)
+def record(folder: str | os.PathLike[str] | None = None, operators: bool = False) -> Recording:
+    """Record the code in a `with` block, into `folder` or a new one under `.torchwhy`.
+
+    With `operators`, a few steps run under torch.profiler, for time by operator and by module.
+    """
+    return Recording(folder, operators)

@@ -16,6 +16,10 @@ IMPORTERS_OF_TORCH = (
     "tensorboardX.writer",
     "lightning.fabric.fabric",
     "lightning_fabric.fabric",
+    "accelerate.accelerator",
+    "transformers.modeling_utils",
+    "transformers.training_args",
+    "transformers.trainer",
 )
 
 

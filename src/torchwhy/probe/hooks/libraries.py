@@ -1,10 +1,12 @@
-"""Time the progress bars, loggers and writers that plain loops call."""
+"""Hook the libraries around a loop: other trainers, progress bars, loggers and writers."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
+from . import loop_helpers, transformers
 from .patching import Patcher
+from .saves import time_save
 
 if TYPE_CHECKING:
     from ..session import Session
@@ -14,20 +16,37 @@ _TENSORBOARD = (
     "flush"
 )
 # Module: the class in it, if any; its functions; the span's name and phase.
-MODULES = {
+_TIMED = {
     "tqdm.std": ("tqdm", "refresh set_postfix", "tqdm", "logging"),
     "torch.utils.tensorboard.writer": ("SummaryWriter", _TENSORBOARD, "TensorBoard", "logging"),
     "tensorboardX.writer": ("SummaryWriter", _TENSORBOARD, "TensorBoard", "logging"),
     "wandb.sdk.wandb_run": ("Run", "log", "wandb", "logging"),
     "mlflow.tracking.fluent": (None, "log_metric log_metrics", "MLflow", "logging"),
-    "lightning.fabric.fabric": ("Fabric", "save", "Fabric.save", "checkpoint"),
-    "lightning_fabric.fabric": ("Fabric", "save", "Fabric.save", "checkpoint"),
     "safetensors.torch": (None, "save_file", "safetensors.save_file", "checkpoint"),
 }
 
 
-def install(session: Session, patcher: Patcher, module: Any) -> None:
-    class_name, functions, label, phase = MODULES[module.__name__]
+def _time_functions(session: Session, patcher: Patcher, module: Any) -> None:
+    class_name, functions, label, phase = _TIMED[module.__name__]
     owner = getattr(module, class_name) if class_name else module
     for function in functions.split():
         patcher.time(session, owner, function, label, phase)
+
+
+def _time_save_pretrained(session: Session, patcher: Patcher, module: Any) -> None:
+    time_save(session, patcher, module.PreTrainedModel, "save_pretrained", "save_pretrained")
+
+
+MODULES: dict[str, Callable[[Session, Patcher, Any], object]] = {
+    **dict.fromkeys(_TIMED, _time_functions),
+    "lightning.fabric.fabric": loop_helpers.install_fabric,
+    "lightning_fabric.fabric": loop_helpers.install_fabric,
+    "accelerate.accelerator": loop_helpers.install_accelerate,
+    "transformers.modeling_utils": _time_save_pretrained,
+    "transformers.training_args": transformers.install_arguments,
+    "transformers.trainer": transformers.TrainerHooks,
+}
+
+
+def install(session: Session, patcher: Patcher, module: Any) -> None:
+    MODULES[module.__name__](session, patcher, module)

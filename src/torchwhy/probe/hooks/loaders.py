@@ -35,6 +35,10 @@ class LoaderHooks:
         self._torch = torch
         self._peek = peek
         self._sampled_worker = 0
+        self._first_origin: Any = None
+        self._handed_on: weakref.WeakSet[Any] = weakref.WeakSet()
+        # The pass through a loader that wraps torch's, while it fetches.
+        self._outer: Pass | None = None
         self._origins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._facts: weakref.WeakKeyDictionary[Any, dict[str, dict[str, Any]]] = weakref.WeakKeyDictionary()
         self._trips: weakref.WeakKeyDictionary[Any, _Trip] = weakref.WeakKeyDictionary()
@@ -71,7 +75,33 @@ class LoaderHooks:
     def _created(self, args: tuple[Any, ...]) -> None:
         if self._session.recorder.thread:
             with suppress(TypeError):  # A subclass may be unhashable.
-                self._origins[args[0]] = self._session.recorder.code.caller()
+                self._origins[args[0]] = self._first_origin or self._session.recorder.code.caller()
+
+    def remake(self, loader: Any) -> None:
+        """Until this is called with None, a new loader is a framework's copy of this one."""
+        self._first_origin = None
+        with suppress(TypeError):
+            self._first_origin = self._origins.get(loader)
+
+    def begin_handing_on(self, args: tuple[Any, ...]) -> Pass | None:
+        """A plain loop asks for a batch from an iterator that wraps torch's, and fetches at a pace of its own."""
+        recorder, batches = self._session.recorder, args[0]
+        if recorder.thread != get_ident():
+            return None
+        self._session.torch.recover()
+        if not recorder.timeline.current.in_script:
+            return None
+        recorder.stop_if_at_limit()
+        if batches not in self._handed_on:
+            self._handed_on.add(batches)
+            recorder.plain.begin_iteration()
+            recorder.plain.end_iteration(batches)
+        self._outer = recorder.plain.begin_fetch(batches, self._torch.is_grad_enabled())
+        return self._outer
+
+    def end_handing_on(self, one: Pass, _batch: object, error: object) -> None:
+        self._outer = None
+        self._session.recorder.plain.end_fetch(one, got_batch=error is None)
 
     def _begin_iteration(self, args: tuple[Any, ...]) -> tuple[Any, bool, Span | None] | None:
         recorder = self._session.recorder
@@ -136,10 +166,11 @@ class LoaderHooks:
             if trip is not None and trip.facts:
                 self._look_for_subnormals(batch)
                 facts, trip.facts = {**facts, **trip.facts}, {}
+            one = one or self._outer
             if one is None:
                 recorder.note_batch(facts)
-            else:
-                one.facts = facts  # Noted only if a backward pass shows that this is a training batch.
+            else:  # Noted only if a backward pass shows that this is a training batch.
+                one.facts = {**(one.facts or {}), **facts}
 
     def _describe(self, loader: Any) -> dict[str, dict[str, Any]]:
         with suppress(TypeError, KeyError):

@@ -1,0 +1,147 @@
+"""Show torch.profiler which module is running, and in which phase.
+
+A profile function does it, so nothing is put on a module or its class: there is nothing for torch.compile, TorchScript,
+pickle or deepcopy to find, and nothing to leave behind.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from itertools import count
+from types import FrameType
+from typing import Any, Callable
+
+from .. import operator_rows
+from ..recorder import Recorder
+from ..timeline import Span
+
+# The profiler keeps every event in memory. This bounds that, as when a long evaluation follows the last step.
+_MOST_MODULE_CALLS = 40_000
+_MOST_EVENTS = 5_000_000
+# The child that each holds the user's model in. They have no part in a name, so that it holds across runs.
+_WRAPPERS = {
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "OptimizedModule": "_orig_mod",
+    "_FabricModule": "_forward_module",
+}
+# Methods that run a module's children without the module itself being called.
+_ENTRIES = frozenset({"training_step", "forward"})
+_FORK = getattr(os, "fork", None)
+
+
+class ModuleNames:
+    """A module's path: the class of the outermost one, and then attribute names, as in a state dict."""
+
+    def __init__(self) -> None:
+        self.classes: dict[str, str] = {}
+        self._paths: dict[int, tuple[weakref.ref[Any], str]] = {}
+        self._holders: dict[str, weakref.ref[Any]] = {}
+
+    def path(self, module: Any, caller: str | None) -> str:
+        known = self._known(module)
+        if known is not None:
+            return known
+        # One that its caller does not own, such as a loss made on the spot, goes by its class.
+        name = type(_unwrapped(module)).__name__
+        stem = f"{caller}.{name}" if caller else name
+        paths = (stem if number == 1 else f"{stem}#{number}" for number in count(1))
+        path = next(path for path in paths if path not in self._holders or self._holders[path]() is None)
+        self._add(module, path)
+        return path
+
+    def _known(self, module: Any) -> str | None:
+        entry = self._paths.get(id(module))
+        return entry[1] if entry is not None and entry[0]() is module else None
+
+    def _add(self, module: Any, path: str) -> None:
+        self._holders[path] = weakref.ref(module)
+        self._paths[id(module)] = (self._holders[path], path)
+        self.classes[path] = type(module).__name__
+        inner = _WRAPPERS.get(type(module).__name__)
+        for name, child in vars(module).get("_modules", {}).items():
+            if child is not None and self._known(child) is None and inner in (None, name):
+                self._add(child, path if inner else f"{path}.{name}")
+
+
+def _unwrapped(module: Any) -> Any:
+    child = vars(module).get("_modules", {}).get(_WRAPPERS.get(type(module).__name__))
+    return module if child is None else _unwrapped(child)
+
+
+class ModuleRanges:
+    def __init__(
+        self, torch: Any, recorder: Recorder, guard: Callable[..., Any], interrupt: Callable[[str], None]
+    ) -> None:
+        self.names = ModuleNames()
+        self.open_in_script = 0
+        """How many `record_function` ranges have begun since the start and not ended."""
+        self._timeline = recorder.timeline
+        self._module_class = torch.nn.Module
+        self._module_call = torch.nn.Module._call_impl.__code__
+        label = torch.autograd.profiler.record_function
+        self._labels = {id(label.__enter__.__code__): 1, id(label.__exit__.__code__): -1}
+        # Not `record_function`, which is an operator: a dispatch mode would see it.
+        self._begin = torch.autograd._record_function_with_args_enter
+        self._end = torch.autograd._record_function_with_args_exit
+        self._interrupt = interrupt
+        self._called = guard("its naming of modules", self._open_module)
+        self._callback = self._on_event
+        self._open: list[tuple[int, str, Any]] = []
+        self._span: Span | None = None
+        self._calls_left, self._events_left = _MOST_MODULE_CALLS, _MOST_EVENTS
+
+    def start(self) -> None:
+        sys.setprofile(self._callback)
+
+    def stop(self) -> None:
+        if sys.getprofile() is self._callback:
+            sys.setprofile(None)
+        while self._open:
+            self._end(self._open.pop()[2])
+
+    def mark(self, name: str) -> None:
+        self._end(self._begin(name))
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        span = self._timeline.current
+        if span is not self._span:
+            self._span = span
+            self.mark(operator_rows.PHASE + _phase(span))
+        if event == "call":
+            code = frame.f_code
+            if code is self._module_call:
+                self._called(frame, True)
+            elif code.co_name in _ENTRIES and not self._open:
+                self._called(frame, False)
+            elif id(code) in self._labels:
+                self.open_in_script = max(0, self.open_in_script + self._labels[id(code)])
+        elif event == "return":
+            if self._open and self._open[-1][0] == id(frame):
+                self._end(self._open.pop()[2])
+        elif argument is _FORK:  # The child would go on profiling, and never stop.
+            self._interrupt("the script kept starting processes, such as a loader's workers")
+            return
+        self._events_left -= 1
+        if self._events_left < 0 or self._calls_left < 0:
+            self._interrupt("too much ran between one step and the next to keep in memory")
+
+    def _open_module(self, frame: FrameType, called: bool) -> None:
+        module = frame.f_locals.get("self")
+        if self._timeline.current.phase == "compile" or not issubclass(type(module), self._module_class):
+            return
+        caller = self._open[-1][1] if self._open else None
+        path = self.names.path(module, caller)
+        if (called or frame.f_code.co_name == "forward") and path != caller:
+            self._calls_left -= 1
+            self._open.append((id(frame), path, self._begin(operator_rows.MODULE + path)))
+
+
+def _phase(span: Span) -> str:
+    """A plain loop's own time is provisional, and has no phase yet."""
+    if span.in_script:
+        return operator_rows.UNKNOWN
+    return "data" if span.name == "fetch batch" else span.phase
