@@ -77,9 +77,8 @@ def per_step(events: list[Any], steps: int, classes: Mapping[str, str], on_devic
     rows = [row("operator", name, phase, 0, totals.calls, totals) for (name, phase), totals in ranked]
     tree = _with_inner(modules)
     order = {path: index for index, path in enumerate(classes)}
-    for path, phase in sorted(
-        tree, key=lambda key: ([order[outer] for outer in _lineage(key[0])], key[1] != "forward")
-    ):
+    places = {path: [order[outer] for outer in _lineage(path)] for path, _ in tree}
+    for path, phase in sorted(tree, key=lambda key: (places[key[0]], key[1] != "forward")):
         calls = tree[path, "forward"].calls if (path, "forward") in tree else 0
         name = f"{path} ({classes[path]})" if "." in path else path
         rows.append(row("module", name, phase, path.count("."), calls, tree[path, phase]))

@@ -26,9 +26,10 @@ def tables(run: Run, everything: bool) -> Iterator[str]:
     yield from _modules(modules, on_device, everything)
     steps, step_s = run.signs.get("operator_steps"), run.signs.get("operator_step_s")
     if isinstance(steps, int) and isinstance(step_s, float):
+        aside_s = sum(window.seconds() for window in run.windows if window.set_aside and window.steps)
         yield from paragraph(
             f"Operators and modules are from {counted(steps, 'step')} under torch.profiler, which took "
-            f"{duration(step_s)} each and are left out of the other timings."
+            f"{duration(step_s)} each. The profiled stretch, {duration(aside_s)} in all, is left out of the timings."
         )
     yield ""
 
@@ -47,9 +48,8 @@ def _line(name: str, cells: Sequence[str], depth: int = 0) -> str:
 
 
 def _rest(hidden: int, noun: str) -> list[str]:
-    return (
-        [style(f"and {counted(hidden, f'smaller {noun}')}, which --functions lists", dim=True), ""] if hidden else [""]
-    )
+    more = counted(hidden, f"smaller {noun}")
+    return [style(f"and {more}, which --functions lists", dim=True) if hidden else "", ""]
 
 
 def _operators(rows: Sequence[Row], on_device: bool, everything: bool) -> Iterator[str]:
@@ -99,9 +99,8 @@ def changes(comparison: Comparison, everything: bool) -> Iterator[str]:
     for kind in _KINDS:
         parts = [part for part in comparison.rows if part.kind == kind]
         if parts:
-            yield style(
-                _line(f"{kind.capitalize()}s, by {where} time under torch.profiler", ("BASE", "NEW", "gap")), bold=True
-            )
+            title = f"{kind.capitalize()}s, by {where} time under torch.profiler"
+            yield style(_line(title, ("BASE", "NEW", "gap")), bold=True)
             yield from [*map(_change, parts if everything else parts[:_CHANGES_ON_A_SCREEN]), ""]
 
 

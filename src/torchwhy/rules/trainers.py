@@ -16,10 +16,7 @@ _ABOUT_THE_LOADER = ("slow-input", "worker-overhead", "worker-restart")
 # Cause: the arguments that may be to blame, and the fix.
 _TRAINER_FIXES = {
     "progress-bar": (("disable_tqdm",), "Pass disable_tqdm=True to TrainingArguments."),
-    "slow-precision": (
-        ("bf16", "fp16"),
-        "Leave bf16 and fp16 off in TrainingArguments, and load the model in float32.",
-    ),
+    "slow-precision": (("bf16", "fp16"), "Leave bf16 and fp16 off in TrainingArguments."),
     "cache-clearing": (("torch_empty_cache_steps",), "Leave torch_empty_cache_steps unset: torch reuses its cache."),
     "deterministic-mode": (("full_determinism",), "Turn full_determinism off, unless runs have to repeat bit for bit."),
     "unused-accelerator": (("use_cpu",), "Leave use_cpu off in TrainingArguments."),
@@ -32,10 +29,7 @@ _TRAINER_FIXES = {
 _ONLY_IF_SET = ("slow-precision", "cache-clearing", "deterministic-mode", "unused-accelerator")
 # Framework and cause: the fix.
 _LOOP_FIXES = {
-    (
-        "accelerate",
-        "checkpointing",
-    ): "Call save_state less often. Between full saves, save_model writes the weights alone.",
+    ("accelerate", "checkpointing"): "Call save_state less often; save_model writes the weights alone.",
     ("accelerate", "unused-accelerator"): "Leave cpu=True out of Accelerator(), and pass the model through prepare().",
     ("accelerate", "accumulation-sync"): "Run each batch inside `with accelerator.accumulate(model):`.",
     ("fabric", "checkpointing"): "Call fabric.save less often, or pass filter= to leave out frozen weights.",
@@ -89,7 +83,9 @@ def _rarer(finding: Finding, run: Run, code: Code, what: str, otherwise: str) ->
     """Saving, evaluation and logging each have a strategy, and an interval in updates."""
     strategy, steps = _setting(run, f"{what}_strategy"), _setting(run, f"{what}_steps")
     if strategy == "steps":
-        fix, names = f"Raise {what}_steps (now {steps})", [f"{what}_steps", f"{what}_strategy"]
+        batches = _setting(run, "gradient_accumulation_steps")
+        unit = "" if batches in (None, 1) else f", counting updates of {batches} batches"
+        fix, names = f"Raise {what}_steps (now {steps}{unit})", [f"{what}_steps", f"{what}_strategy"]
         if what == "eval" and steps == _setting(run, "logging_steps"):  # Which is its default.
             names.insert(1, "logging_steps")
     elif strategy in ("epoch", "best"):
@@ -100,7 +96,7 @@ def _rarer(finding: Finding, run: Run, code: Code, what: str, otherwise: str) ->
 
 
 def _setting(run: Run, name: str) -> object:
-    return run.settings.get(f"training_args.{name}")
+    return run.settings.get(f"args.{name}")
 
 
 def _calls_trainer(location: Location, run: Run) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Callable
 
-from . import loop_helpers, transformers
+from . import hugging_face, loop_helpers
 from .patching import Patcher
 from .saves import time_save
 
@@ -43,8 +43,8 @@ MODULES: dict[str, Callable[[Session, Patcher, Any], object]] = {
     "lightning_fabric.fabric": loop_helpers.install_fabric,
     "accelerate.accelerator": loop_helpers.install_accelerate,
     "transformers.modeling_utils": _time_save_pretrained,
-    "transformers.training_args": transformers.install_arguments,
-    "transformers.trainer": transformers.TrainerHooks,
+    "transformers.training_args": hugging_face.install_arguments,
+    "transformers.trainer": hugging_face.TrainerHooks,
 }
 
 

@@ -176,10 +176,19 @@ class LoaderHooks:
         with suppress(TypeError, KeyError):
             return self._facts[loader]
         facts = {
-            "settings": describe.loader_settings(loader),
+            "settings": {**describe.loader_settings(loader), **_batching(loader)},
             "work": {"dataset_length": describe.dataset_length(self._torch, loader.dataset)},
         }
         with suppress(TypeError):
             facts["origins"] = {"loader": self._origins.get(loader)}
             self._facts[loader] = facts
         return facts
+
+
+def _batching(loader: Any) -> dict[str, Any]:
+    """A loader that is given a batch sampler, as Accelerate's are, has defaults where these settings would be."""
+    batches: Any = getattr(loader, "batch_sampler", None)
+    batches = getattr(batches, "batch_sampler", batches)  # Inside one process's share of them.
+    if type(batches).__name__ != "BatchSampler":
+        return {}
+    return {"loader.sampler": type(batches.sampler).__name__, "loader.drop_last": bool(batches.drop_last)}

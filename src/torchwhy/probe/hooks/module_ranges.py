@@ -17,9 +17,11 @@ from .. import operator_rows
 from ..recorder import Recorder
 from ..timeline import Span
 
-# The profiler keeps every event in memory. This bounds that, as when a long evaluation follows the last step.
-_MOST_MODULE_CALLS = 40_000
-_MOST_EVENTS = 5_000_000
+# The profiler keeps everything in memory, so a profile ends after this many calls and returns. It also ends when a step
+# has far more than those before it, as when evaluation or the rest of the script follows.
+_MOST_EVENTS = 6_000_000
+_MOST_IN_FIRST_STEP = 2_000_000
+_MARGIN = 200_000
 # The child that each holds the user's model in. They have no part in a name, so that it holds across runs.
 _WRAPPERS = {
     "DistributedDataParallel": "module",
@@ -92,7 +94,8 @@ class ModuleRanges:
         self._callback = self._on_event
         self._open: list[tuple[int, str, Any]] = []
         self._span: Span | None = None
-        self._calls_left, self._events_left = _MOST_MODULE_CALLS, _MOST_EVENTS
+        self._events = self._events_at_step = self._largest_step = 0
+        self._limit = _MOST_IN_FIRST_STEP
 
     def start(self) -> None:
         sys.setprofile(self._callback)
@@ -103,14 +106,20 @@ class ModuleRanges:
         while self._open:
             self._end(self._open.pop()[2])
 
-    def mark(self, name: str) -> None:
+    def mark_step(self) -> None:
+        self._mark(operator_rows.STEP)
+        self._largest_step = max(self._largest_step, self._events - self._events_at_step)
+        self._events_at_step = self._events
+        self._limit = min(_MOST_EVENTS, self._events + 2 * self._largest_step + _MARGIN)
+
+    def _mark(self, name: str) -> None:
         self._end(self._begin(name))
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         span = self._timeline.current
         if span is not self._span:
             self._span = span
-            self.mark(operator_rows.PHASE + _phase(span))
+            self._mark(operator_rows.PHASE + _phase(span))
         if event == "call":
             code = frame.f_code
             if code is self._module_call:
@@ -125,9 +134,10 @@ class ModuleRanges:
         elif argument is _FORK:  # The child would go on profiling, and never stop.
             self._interrupt("the script kept starting processes, such as a loader's workers")
             return
-        self._events_left -= 1
-        if self._events_left < 0 or self._calls_left < 0:
+        self._events += 1
+        if self._events > self._limit:
             self._interrupt("too much ran between one step and the next to keep in memory")
+            self.stop()
 
     def _open_module(self, frame: FrameType, called: bool) -> None:
         module = frame.f_locals.get("self")
@@ -136,7 +146,6 @@ class ModuleRanges:
         caller = self._open[-1][1] if self._open else None
         path = self.names.path(module, caller)
         if (called or frame.f_code.co_name == "forward") and path != caller:
-            self._calls_left -= 1
             self._open.append((id(frame), path, self._begin(operator_rows.MODULE + path)))
 
 

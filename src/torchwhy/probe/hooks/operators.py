@@ -26,11 +26,7 @@ _NOT_TRAINING = ("validation", "test", "predict", "compile")
 # Module: its classes, with the methods that show the script to be using one of them.
 _PROFILERS = {
     "torch.profiler.profiler": {"profile": "start step __enter__"},
-    "torch.autograd.profiler": {
-        "profile": "__enter__ _prepare_trace",
-        "emit_nvtx": "__enter__",
-        "emit_itt": "__enter__",
-    },
+    "torch.autograd.profiler": dict.fromkeys(("profile", "emit_nvtx", "emit_itt"), "__enter__ _prepare_trace"),
     "torch.autograd.profiler_legacy": {"profile": "__enter__"},
 }
 
@@ -50,6 +46,7 @@ class OperatorHooks:
         self._profile: Any = None
         self._steps_to_cool = 0
         self._step = -1
+        # Guarded apart, so that after a failure here the steps still stop being set aside.
         self._interrupt = patcher.guard("its profile of operators", self._stop)
         if os.environ.get(records.ENV_OPERATORS):
             self.request()
@@ -146,19 +143,17 @@ class OperatorHooks:
             self._round = 1
         self._attempts += 1
         self._set_aside(True)
-        self._steps_to_cool = 1  # In case the profiler does not start.
-        self._wanted = False
         with self._own_time():
-            kinds = torch.profiler.ProfilerActivity
-            self._on_device = torch.cuda.is_initialized()
-            self._ranges = ModuleRanges(torch, recorder, self._patcher.guard, self._interrupt)
             try:
+                kinds, self._on_device = torch.profiler.ProfilerActivity, torch.cuda.is_initialized()
+                self._ranges = ModuleRanges(torch, recorder, self._patcher.guard, self._interrupt)
                 profile = torch.profiler.profile(activities=[kinds.CPU, kinds.CUDA] if self._on_device else [kinds.CPU])
                 profile.start()
             except Exception as error:
                 self._give_up(f"torch.profiler did not start ({error!r})")
+                self._steps_to_cool = 1
                 return
-        self._profile, self._thread, self._steps_to_cool, self._wanted = profile, (os.getpid(), get_ident()), 0, True
+        self._profile, self._thread = profile, (os.getpid(), get_ident())
         self._boundaries = 0
         self._evaluated = False
         self._elsewhere_s = self._seconds_in(*_NOT_TRAINING)
@@ -168,13 +163,13 @@ class OperatorHooks:
         before, self._elsewhere_s = self._elsewhere_s, self._seconds_in(*_NOT_TRAINING)
         if before != self._elsewhere_s and self._boundaries:
             if self._attempts < _MOST_ATTEMPTS:
-                self._stop("evaluation or compiling kept coming between the steps")
+                self._interrupt("evaluation or compiling kept coming between the steps")
                 return
             self._evaluated = True
-        self._ranges.mark(operator_rows.STEP)
+        self._ranges.mark_step()
         self._boundaries += 1
         if self._boundaries > _STEPS_WANTED and not (self._boundaries - 1) % self._round:
-            self._stop("")
+            self._interrupt("")
 
     def _stop(self, obstacle: str, last_chance: bool = False) -> None:
         """End the profile, and keep its whole steps. If `obstacle` left too few, a later step tries again."""
@@ -211,7 +206,7 @@ class OperatorHooks:
             recorder.warn("Evaluation or compiling came between the profiled steps, and its operators are counted too.")
         if not self._in_proportion:
             recorder.warn(
-                "Updates are too far apart to profile a whole round, so the optimizer's share is not typical."
+                "Updates are too far apart to profile a whole round: the optimizer's operators are not typical."
             )
 
     def _stand_aside(self, _args: object = None) -> None:

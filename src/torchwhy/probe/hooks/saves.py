@@ -23,7 +23,7 @@ def time_save(session: Session, patcher: Patcher, owner: Any, name: str, label: 
 
     def begin(args: tuple[Any, ...]) -> tuple[Span, object] | None:
         span = open_span()
-        return span and (span, args[1] if len(args) > 1 else None)
+        return None if span is None else (span, args[1] if len(args) > 1 else None)
 
     def end(token: tuple[Span, object], result: object, _error: object) -> None:
         note_folder_size(session.recorder, result if isinstance(result, (str, os.PathLike)) else token[1])

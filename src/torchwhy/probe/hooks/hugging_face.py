@@ -91,9 +91,7 @@ class TrainerHooks:
 
     def _read_arguments(self, trainer: Any) -> None:
         recorder = self._session.recorder
-        settings = describe.read_attributes(
-            trainer.args, {f"training_args.{name}": name for name in _ARGUMENTS.split()}
-        )
+        settings = describe.read_attributes(trainer.args, {f"args.{name}": name for name in _ARGUMENTS.split()})
         settings["trainer.callbacks"] = [type(callback).__name__ for callback in trainer.callback_handler.callbacks]
         settings["version.transformers"] = str(sys.modules["transformers"].__version__)
         recorder.note("settings", settings)
@@ -216,11 +214,11 @@ class TrainerHooks:
         if trainer.control.should_training_stop:  # The Trainer always saves at the end, which is no cost of a step.
             self._end_loop(trainer.callback_handler)
         span = self._open_save()
-        return span and (span, f"{trainer.args.output_dir}/checkpoint-{trainer.state.global_step}")
+        return None if span is None else (span, f"{trainer.args.output_dir}/checkpoint-{trainer.state.global_step}")
 
     def _begin_save_model(self, _args: object) -> tuple[Span, None] | None:
         span = self._open_save()
-        return span and (span, None)
+        return None if span is None else (span, None)
 
     def _end_save(self, token: tuple[Span, str | None], _result: object, _error: object) -> None:
         note_folder_size(self._session.recorder, token[1])
