@@ -230,7 +230,7 @@ def test_models_can_be_copied_scripted_and_compiled_during_the_profile():
                 assert torch.equal(other(x), model(x))
 
     torch._dynamo.reset()
-    run = profiled(torch.compile(model, backend=backend, fullgraph=True), loader(30), after=after)
+    run = profiled(torch.compile(Net(), backend=backend, fullgraph=True), loader(30), after=after)
     torch._dynamo.reset()
     assert len(graphs) == 2
     assert table(run, "module")["Net", "backward"].total_s > 0 and not refusals(run)

@@ -62,7 +62,7 @@ class Job:
         self.data = Data
         self.model = Model(3, 1)
         self.optimizer = Update(self.model.parameters(), lr=0.1)
-        self.slow_saves = lambda: self.optimizer.register_state_dict_pre_hook(lambda _: clock.spend(10_000))
+        self.slow_saves = lambda: self.model.register_state_dict_pre_hook(lambda *_: clock.spend(10_000))
 
     def trainer(self, arguments, batches=20, kind=Trainer, **more):
         sets = {"train_dataset": self.data(batches), "eval_dataset": self.data(3, width=5)}
@@ -242,11 +242,11 @@ def test_accelerate_phases_and_steps(clock, accumulation, dispatch):
 def test_accelerates_loader_behaves_as_before():
     def outcome():
         loader = Accelerator(cpu=True).prepare(DataLoader([1, 2, 3, None], collate_fn=torch.tensor))
-        first = iter(loader)
+        copied, first = pickle.loads(pickle.dumps(loader)), iter(loader)
         seen = [next(first).item()]
         first.close()
         with pytest.raises(RuntimeError) as caught:
-            seen.extend(batch.item() for batch in pickle.loads(pickle.dumps(loader)))
+            seen.extend(batch.item() for batch in copied)
         return seen, [(frame.filename, frame.lineno) for frame in traceback.extract_tb(caught.tb)]
 
     with record():

@@ -42,6 +42,8 @@ class ModuleNames:
         self.classes: dict[str, str] = {}
         self._paths: dict[int, tuple[weakref.ref[Any], str]] = {}
         self._holders: dict[str, weakref.ref[Any]] = {}
+        # Paths made up for modules that were called before anything that holds them.
+        self._unowned: set[str] = set()
 
     def path(self, module: Any, caller: str | None) -> str:
         known = self._known(module)
@@ -53,6 +55,7 @@ class ModuleNames:
         paths = (stem if number == 1 else f"{stem}#{number}" for number in count(1))
         path = next(path for path in paths if path not in self._holders or self._holders[path]() is None)
         self._add(module, path)
+        self._unowned.add(path)
         return path
 
     def _known(self, module: Any) -> str | None:
@@ -60,12 +63,20 @@ class ModuleNames:
         return entry[1] if entry is not None and entry[0]() is module else None
 
     def _add(self, module: Any, path: str) -> None:
+        earlier = self._known(module)
+        if earlier is not None:
+            self._unowned.discard(earlier)
+            self._holders.pop(earlier, None)
         self._holders[path] = weakref.ref(module)
         self._paths[id(module)] = (self._holders[path], path)
         self.classes[path] = type(module).__name__
         inner = _WRAPPERS.get(type(module).__name__)
         for name, child in vars(module).get("_modules", {}).items():
-            if child is not None and self._known(child) is None and inner in (None, name):
+            if child is None or inner not in (None, name):
+                continue
+            # A module that two others hold keeps its first path.
+            known = self._known(child)
+            if known is None or known in self._unowned or (earlier and known in (earlier, f"{earlier}.{name}")):
                 self._add(child, path if inner else f"{path}.{name}")
 
 
