@@ -110,7 +110,8 @@ def test_trainer_phases_and_steps(clock, accumulation):
     assert calls(run, "Watcher.on_step_end") == updates
     assert (run.work["framework"], run.work["accumulation"]) == ("transformers", accumulation)
     assert (run.work["batch"], run.work["batch_size"]) == (["float32[2, 3, 3]", "float32[2, 1]"], 2)
-    assert run.work["checkpoint_bytes"] == sum(f.stat().st_size for f in Path(f"out/checkpoint-{updates}").iterdir())
+    first_save = Path(f"out/checkpoint-{updates // 2}")
+    assert run.work["checkpoint_bytes"] == sum(file.stat().st_size for file in first_save.iterdir())
     assert run.settings["loader.sampler"] == "RandomSampler"
     assert run.settings["version.transformers"] == transformers.__version__
 
@@ -235,12 +236,13 @@ def test_accelerate_phases_and_steps(clock, accumulation, dispatch):
     assert run.work["dataset_length"] == 12 and "transfer" in run.phases
     assert "DataLoader(job.data(6)" in Path(__file__).read_text().splitlines()[run.origins["loader"].line - 1]
     (finding,) = run.findings
-    assert finding.cause == "checkpointing" and finding.evidence.startswith("3 saves of")
+    assert finding.cause == "checkpointing" and finding.evidence.startswith("2 saves of")
     assert "save_state" in finding.fix and finding.changes == ()
 
 
 def test_accelerates_loader_behaves_as_before():
     def outcome():
+        GradientState._reset_state()  # It remembers unfinished loaders, and cannot then be pickled.
         loader = Accelerator(cpu=True).prepare(DataLoader([1, 2, 3, None], collate_fn=torch.tensor))
         copied, first = pickle.loads(pickle.dumps(loader)), iter(loader)
         seen = [next(first).item()]

@@ -58,6 +58,10 @@ class ModuleNames:
         self._unowned.add(path)
         return path
 
+    def settle(self) -> None:
+        """From here on the paths so far are being counted under, and must not change."""
+        self._unowned.clear()
+
     def _known(self, module: Any) -> str | None:
         entry = self._paths.get(id(module))
         return entry[1] if entry is not None and entry[0]() is module else None
@@ -71,7 +75,7 @@ class ModuleNames:
         self._paths[id(module)] = (self._holders[path], path)
         self.classes[path] = type(module).__name__
         inner = _WRAPPERS.get(type(module).__name__)
-        for name, child in vars(module).get("_modules", {}).items():
+        for name, child in _children(module).items():
             if child is None or inner not in (None, name):
                 continue
             # A module that two others hold keeps its first path.
@@ -80,8 +84,13 @@ class ModuleNames:
                 self._add(child, path if inner else f"{path}.{name}")
 
 
+def _children(module: Any) -> dict[str, Any]:
+    """Not `named_children`, which a subclass may override. A scripted module's table is not a real dict."""
+    return dict(vars(module).get("_modules", {}).items())
+
+
 def _unwrapped(module: Any) -> Any:
-    child = vars(module).get("_modules", {}).get(_WRAPPERS.get(type(module).__name__))
+    child = _children(module).get(_WRAPPERS.get(type(module).__name__, ""))
     return module if child is None else _unwrapped(child)
 
 
@@ -119,6 +128,7 @@ class ModuleRanges:
 
     def mark_step(self) -> None:
         self._mark(operator_rows.STEP)
+        self.names.settle()
         self._largest_step = max(self._largest_step, self._events - self._events_at_step)
         self._events_at_step = self._events
         self._limit = min(_MOST_EVENTS, self._events + 2 * self._largest_step + _MARGIN)
