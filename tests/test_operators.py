@@ -4,6 +4,7 @@ import copy
 import cProfile
 import pickle
 import sys
+import threading
 import time
 from dataclasses import replace
 
@@ -295,6 +296,19 @@ def test_diff_compares_operators_and_modules():
     gaps = {part.name: part.gap_s for part in comparison.rows}
     assert gaps == {"aten::mm, forward": 1.0, "Net.head (Linear), forward": 1.0, "Net, forward": 0.0}
     assert "Modules, on the device" in unstyle(text.render(comparison.new))
+
+
+def test_a_thread_does_not_end_with_the_profiler_on():
+    with torchwhy.record(operators=True) as run:
+        thread = threading.Thread(target=train, args=(Net(), [torch.ones(2, 4)] * 15))
+        thread.start()
+        thread.join()
+    assert run.result.signs["operator_steps"] == 3
+    with torchwhy.record(operators=True) as run:
+        thread = threading.Thread(target=train, args=(Net(), [torch.ones(2, 4)] * 15), daemon=True)
+        thread.start()
+        thread.join()
+    assert refusals(run.result) == ["Operators were not profiled: training runs on a daemon thread."]
 
 
 def test_an_unedited_script_that_fails_during_the_profile():

@@ -72,7 +72,6 @@ class TrainerHooks:
             **{name: (partial(self._begin_part, name), close_span) for name in _PARTS},
             **{name: (partial(self._begin_evaluation, name), self._end_stage) for name in _EVALUATIONS},
             "_save_checkpoint": (self._begin_checkpoint, self._end_save),
-            "save_model": (self._begin_save_model, self._end_save),
         }
         for name in hooks.keys() & vars(kind).keys():
             self._patcher.around(kind, name, *hooks[name])
@@ -216,10 +215,6 @@ class TrainerHooks:
         span = self._open_save()
         return None if span is None else (span, f"{trainer.args.output_dir}/checkpoint-{trainer.state.global_step}")
 
-    def _begin_save_model(self, _args: object) -> tuple[Span, None] | None:
-        span = self._open_save()
-        return None if span is None else (span, None)
-
-    def _end_save(self, token: tuple[Span, str | None], _result: object, _error: object) -> None:
+    def _end_save(self, token: tuple[Span, str], _result: object, _error: object) -> None:
         note_folder_size(self._session.recorder, token[1])
         token[0].__exit__()

@@ -16,37 +16,37 @@ _TENSORBOARD = (
     "flush"
 )
 # Module: the class in it, if any; its functions; the span's name and phase.
-_TIMED = {
+MODULES = {
     "tqdm.std": ("tqdm", "refresh set_postfix", "tqdm", "logging"),
     "torch.utils.tensorboard.writer": ("SummaryWriter", _TENSORBOARD, "TensorBoard", "logging"),
     "tensorboardX.writer": ("SummaryWriter", _TENSORBOARD, "TensorBoard", "logging"),
     "wandb.sdk.wandb_run": ("Run", "log", "wandb", "logging"),
     "mlflow.tracking.fluent": (None, "log_metric log_metrics", "MLflow", "logging"),
     "safetensors.torch": (None, "save_file", "safetensors.save_file", "checkpoint"),
+    "lightning.fabric.fabric": ("Fabric", "log_dict", "Fabric.log", "logging"),
+    "lightning_fabric.fabric": ("Fabric", "log_dict", "Fabric.log", "logging"),
+    "accelerate.accelerator": ("Accelerator", "log", "Accelerator.log", "logging"),
+    "transformers.modeling_utils": ("PreTrainedModel", "save_pretrained", "save_pretrained", "checkpoint"),
+    "transformers.trainer": ("Trainer", "save_model", "Trainer.save_checkpoint", "checkpoint"),
+    "transformers.training_args": (None, "", "", ""),
 }
-
-
-def _time_functions(session: Session, patcher: Patcher, module: Any) -> None:
-    class_name, functions, label, phase = _TIMED[module.__name__]
-    owner = getattr(module, class_name) if class_name else module
-    for function in functions.split():
-        patcher.time(session, owner, function, label, phase)
-
-
-def _time_save_pretrained(session: Session, patcher: Patcher, module: Any) -> None:
-    time_save(session, patcher, module.PreTrainedModel, "save_pretrained", "save_pretrained")
-
-
-MODULES: dict[str, Callable[[Session, Patcher, Any], object]] = {
-    **dict.fromkeys(_TIMED, _time_functions),
+# The modules that need more than a timer.
+_FURTHER_HOOKS: dict[str, Callable[[Session, Patcher, Any], object]] = {
     "lightning.fabric.fabric": loop_helpers.install_fabric,
     "lightning_fabric.fabric": loop_helpers.install_fabric,
     "accelerate.accelerator": loop_helpers.install_accelerate,
-    "transformers.modeling_utils": _time_save_pretrained,
-    "transformers.training_args": hugging_face.install_arguments,
     "transformers.trainer": hugging_face.TrainerHooks,
+    "transformers.training_args": hugging_face.install_arguments,
 }
 
 
 def install(session: Session, patcher: Patcher, module: Any) -> None:
-    MODULES[module.__name__](session, patcher, module)
+    class_name, functions, label, phase = MODULES[module.__name__]
+    owner = getattr(module, class_name) if class_name else module
+    for function in functions.split():
+        if class_name and phase == "checkpoint":
+            time_save(session, patcher, owner, function, label)
+        else:
+            patcher.time(session, owner, function, label, phase)
+    if module.__name__ in _FURTHER_HOOKS:
+        _FURTHER_HOOKS[module.__name__](session, patcher, module)

@@ -18,7 +18,6 @@ def install_fabric(session: Session, patcher: Patcher, module: Any) -> None:
     _note_framework(session, patcher, fabric, "fabric")
     _keep_loader_origin(session, patcher, fabric, "_setup_dataloader")
     time_save(session, patcher, fabric, "save", "Fabric.save")
-    patcher.time(session, fabric, "log_dict", "Fabric.log", "logging")
     patcher.time(session, fabric, "call", "Fabric.call", "callbacks")
     patcher.time(session, fabric, "clip_gradients", "Fabric.clip_gradients", "optimizer")
     wrappers = sys.modules[f"{module.__package__}.wrappers"]
@@ -31,7 +30,6 @@ def install_accelerate(session: Session, patcher: Patcher, module: Any) -> None:
     _keep_loader_origin(session, patcher, accelerator, "prepare_data_loader")
     for name in ("save_state", "save_model"):
         time_save(session, patcher, accelerator, name, f"Accelerator.{name}")
-    patcher.time(session, accelerator, "log", "Accelerator.log", "logging")
     loaders = sys.modules["accelerate.data_loader"]
     patcher.time(session, loaders, "send_to_device", "send_to_device", "transfer")
     for name in ("DataLoaderShard", "DataLoaderDispatcher"):

@@ -96,7 +96,7 @@ def _unwrapped(module: Any) -> Any:
 
 class ModuleRanges:
     def __init__(
-        self, torch: Any, recorder: Recorder, guard: Callable[..., Any], interrupt: Callable[[str], None]
+        self, torch: Any, recorder: Recorder, guard: Callable[..., Any], interrupt: Callable[..., None]
     ) -> None:
         self.names = ModuleNames()
         self.open_in_script = 0
@@ -152,6 +152,8 @@ class ModuleRanges:
         elif event == "return":
             if self._open and self._open[-1][0] == id(frame):
                 self._end(self._open.pop()[2])
+            elif frame.f_back is None:  # If a thread ends with the profiler on, the process crashes at exit.
+                self._interrupt("the run ended too soon", True)
         elif argument is _FORK:  # The child would go on profiling, and never stop.
             self._interrupt("the script kept starting processes, such as a loader's workers")
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import contextmanager
-from threading import get_ident
+from threading import current_thread, get_ident
 from typing import TYPE_CHECKING, Any, Iterator
 
 from .. import operator_rows, records
@@ -136,6 +136,9 @@ class OperatorHooks:
         if sys.getprofile() is not None:
             self._give_up("another profiler is watching the script's Python calls")
             return
+        if current_thread().daemon:  # It could still be profiling at exit, which crashes the process.
+            self._give_up("training runs on a daemon thread")
+            return
         rounds = [later - earlier for earlier, later in zip(self._updates, self._updates[1:])]
         self._round = max(rounds, default=1)
         self._in_proportion = self._round <= _LONGEST_ROUND and (bool(rounds) or not self._updates)
@@ -179,7 +182,7 @@ class OperatorHooks:
         # The rest of this step is set aside, and the next, whose forward pass may have run by the time it is known.
         self._steps_to_cool, self._wanted = 2, False
         if self._thread != (os.getpid(), get_ident()):  # Only the thread that started it can stop it.
-            self._give_up("the thread that trained ended before the profile did")
+            self._give_up("the profile was ended from another thread than the one that trains")
             return
         with self._own_time():
             try:
