@@ -1,10 +1,11 @@
 """Let each signal reach the child exactly once."""
 
+import os
 import shutil
 import signal
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 _RELAYED = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)
@@ -27,7 +28,7 @@ class Relay:
     @staticmethod
     def _new_witness() -> "subprocess.Popen[bytes] | None":
         cat = shutil.which("cat") or shutil.which("/bin/cat")
-        return subprocess.Popen([cat], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) if cat else None
+        return subprocess.Popen([cat], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) if cat else None
 
     def note(self, number: int, _frame: object) -> None:
         self.received.append(number)
@@ -36,16 +37,18 @@ class Relay:
     def pass_on(self, child: "subprocess.Popen[bytes]") -> None:
         while self._pending:
             number = self._pending.pop(0)
-            if not self._reached_the_group(number):
+            if not self._reached_the_group(number) or (number == signal.SIGINT and _has_left_our_group(child)):
                 child.send_signal(number)
 
     def _reached_the_group(self, number: int) -> bool:
         if self._witness is None:
             return number == signal.SIGINT
-        try:
-            died_of = -self._witness.wait(_WITNESS_WAIT_S)
-        except subprocess.TimeoutExpired:
+        # A scheduler may signal a job's processes one by one.
+        with suppress(subprocess.TimeoutExpired):
+            self._witness.wait(_WITNESS_WAIT_S)
+        if _answers(self._witness):
             return False
+        died_of = -self._witness.wait()
         # Signals that came together, before a new witness could be started, came the same way.
         if died_of in _RELAYED:
             self._pending.clear()
@@ -56,6 +59,24 @@ class Relay:
     def close(self) -> None:
         if self._witness is not None:
             self._witness.communicate()
+
+
+def _answers(witness: "subprocess.Popen[bytes]") -> bool:
+    """On a busy machine a signalled process can be slow to die, but it never again echoes."""
+    assert witness.stdin and witness.stdout
+    try:
+        witness.stdin.write(b"\n")
+    except OSError:
+        return False
+    return bool(witness.stdout.read(1))
+
+
+def _has_left_our_group(child: "subprocess.Popen[bytes]") -> bool:
+    """After `os.setpgrp()` the terminal's Ctrl-C passes a script by. Run alone, it would have led the group."""
+    try:
+        return hasattr(os, "getpgid") and os.getpgid(child.pid) != os.getpgrp()
+    except OSError:
+        return False
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import signal
 import sys
 import threading
 import time
@@ -14,6 +13,7 @@ from . import records
 from .pauses import CollectorPauses
 from .stacks import StackTable, read_stack
 from .timeline import Timeline
+from .writer import block_signals
 
 if sys.platform == "linux":
     from resource import RUSAGE_THREAD, getrusage
@@ -49,15 +49,15 @@ class Sampler:
 
     @staticmethod
     def prepare_thread() -> None:
-        if hasattr(signal, "pthread_sigmask"):
-            # A signal delivered to this thread would not interrupt the call that the script is blocked in.
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        block_signals()
         # Linux lets a thread's timers run 50 µs late, which would hide the last tenth of a 1 ms burst.
         with suppress(OSError, AttributeError), open(f"/proc/{threading.get_native_id()}/timerslack_ns", "r+") as file:
             file.write("1")
 
     def wait_and_sample(self, thread: int, native_thread: int, training: bool) -> None:
         """The rate starts high, for short runs, and falls as samples pile up, for long ones."""
+        # If this thread was held up elsewhere, as by a stalled write, one sample cannot speak for all that time.
+        self._last = max(self._last, self._timeline.clock() - _SLOWEST_S)
         self._taken_in_training += training
         pause = _FASTEST_S * (1 + (self._taken_in_training / _SAMPLES_TO_SLOW_DOWN) ** 2)
         pause = (min(pause, _SLOWEST_S) if training else _BEFORE_TRAINING_S) * self._random.uniform(0.5, 1.5)

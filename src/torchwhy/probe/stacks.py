@@ -17,6 +17,7 @@ RawStack = List[Tuple[CodeType, int]]
 
 _DEEPEST = 256
 _MOST_STACKS = 20_000
+_MOST_POSITIONS = 20_000
 _ENTRY = bytes([dis.opmap["RESUME"], 0]) if "RESUME" in dis.opmap else None
 _call = methodcaller("__call__")
 _position = attrgetter("f_code", "f_lasti")
@@ -69,6 +70,8 @@ class StackTable:
         if len(self._stacks) >= _MOST_STACKS:
             known = (self._positions.get((id(code), offset), (code, -1))[1] for code, offset in reversed(stack))
             return self._stacks.get(tuple(frame for frame in known if frame is not None), 0)
+        if len(self._positions) > _MOST_POSITIONS:  # A script that compiles code in every step never repeats one.
+            self._positions.clear()
         frames = []
         for code, offset in reversed(stack):
             entry = self._positions.get((id(code), offset))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+from contextlib import contextmanager
 from threading import get_ident
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Callable, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Tuple
 
 from ..code import PROBE_FOLDER
 from ..timeline import Span
@@ -33,15 +34,34 @@ class Patcher:
         self._fail = fail
         self._undo: list[Callable[[], object]] = []
         self._patched: set[tuple[int, str]] = set()
+        self._in_feature = False
         if sys.version_info < (3, 11):  # From 3.11 a wrapper can take itself out of the traceback.
             self.replace(sys, "excepthook", _without_our_frames(sys.excepthook))
 
     def on_undo(self, callback: Callable[[], object]) -> None:
         self._undo.append(callback)
 
-    def undo(self) -> None:
-        while self._undo:
+    def undo(self, keep: int = 0) -> None:
+        while len(self._undo) > keep:
             self.guard("the removal of a hook", self._undo.pop())()
+
+    @contextmanager
+    def feature(self, part: str) -> Iterator[None]:
+        """Install hooks that stand or fall together.
+
+        If this version of the host lacks something that the block uses, or a function that it hooks, then the block's
+        hooks are removed, the report warns that `part` is off, and the code after the block still runs.
+        """
+        keep, patched, outer = len(self._undo), set(self._patched), self._in_feature
+        self._in_feature = True
+        try:
+            yield
+        except Exception as error:
+            self.undo(keep)
+            self._patched = patched
+            self._fail(part, error)
+        finally:
+            self._in_feature = outer
 
     def replace(self, owner: Any, name: str, replacement: object) -> None:
         original = vars(owner).get(name, _MISSING)
@@ -75,8 +95,13 @@ class Patcher:
         return guarded
 
     def around(self, owner: Any, name: str, enter: Enter, leave: Leave | None = None) -> None:
-        """Call `enter` before and `leave` after each call of a function or method, if this version has it."""
+        """Call `enter` before and `leave` after each call of a function or method.
+
+        One that this version lacks is passed over, unless it is needed by a `feature`.
+        """
         original = inspect.getattr_static(owner, name, None)
+        if original is None and self._in_feature:
+            raise AttributeError(f"{owner.__name__} has no {name}")
         if (id(owner), name) in self._patched or not (inspect.isfunction(original) or inspect.isbuiltin(original)):
             return
         self._patched.add((id(owner), name))
