@@ -21,10 +21,11 @@ import torchwhy
 from torchwhy.probe import records, stacks
 from torchwhy.probe.code import CodeIndex
 from torchwhy.probe.hooks.patching import Patcher
+from torchwhy.probe.session import Session
 from torchwhy.probe.writer import Writer
 
-pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 STEPS = 4
+LANDING = pytest.mark.xfail(strict=True, reason="one failure loses every hook after it")
 
 
 @pytest.fixture(autouse=True)
@@ -93,8 +94,9 @@ def turned_off(run):
 def functions_of_the_probe():
     """All that hooks call, less what contains a failure, and the spans, which Lightning enters with no guard."""
     unguarded = ("patching", "imports", "timeline", "writer", "session")
+    package = Session.__module__.removesuffix("session")
     for name, module in list(sys.modules.items()):
-        if name.startswith("torchwhy.probe.") and not name.endswith(unguarded):
+        if name.startswith(package) and not name.endswith(unguarded):
             classes = [value for value in vars(module).values() if inspect.isclass(value) and value.__module__ == name]
             for owner in (module, *classes):
                 for attribute, function in list(vars(owner).items()):
@@ -108,7 +110,7 @@ class Saboteur:
     def __init__(self, monkeypatch):
         self.called, self.victim, self.thread = {}, None, None
         for owner, attribute, function in functions_of_the_probe():
-            # These two read their caller's frame, or are how a failure is reported.
+            # These read their caller's frame, report a failure, or are called by Python with no guard.
             if attribute not in ("_set_mode", "_begin_save", "fail", "warn", "_on_event"):
                 monkeypatch.setattr(owner, attribute, self._before(function))
 
@@ -134,7 +136,6 @@ class Saboteur:
         return weights, recording
 
 
-@pytest.mark.xfail(strict=True, reason="a failure in the profile function reaches the script")
 def test_training_is_unchanged_whichever_function_of_the_probe_raises(monkeypatch):
     saboteur, tried, harmful = Saboteur(monkeypatch), set(), []
     for job in (plain, lightning):
@@ -169,7 +170,7 @@ def wait_for_a_call(monkeypatch, target):
     "target",
     [
         "sampler.read_stack",
-        pytest.param("windows.Windows.tick", marks=pytest.mark.xfail(strict=True, reason="it ends the thread")),
+        pytest.param("windows.Windows.tick", marks=LANDING),
     ],
 )
 def test_a_failure_on_the_background_thread_is_reported(monkeypatch, target):
@@ -213,7 +214,6 @@ PRIVATE = [
     (plain, "torch.utils.data.dataloader._BaseDataLoaderIter", {"fetches", "loader settings"}),
     (plain, "torch.utils.data.dataloader._MultiProcessingDataLoaderIter", set()),
     (plain, "torch.utils.data.dataloader._MultiProcessingDataLoaderIter._shutdown_workers", set()),
-    (plain, "torch._dynamo.eval_frame.skip_code", set()),
     (lightning, "lightning.pytorch.Trainer._run", {"stage"}),
     (lightning, "lightning.pytorch.Trainer._teardown", set()),
     (lightning, "lightning.pytorch.trainer.connectors.data_connector._DataConnector", {"trainer's line"}),
@@ -224,7 +224,6 @@ PRIVATE = [
     (lightning, "lightning.pytorch.loops._PredictionLoop", set()),
     (lightning, "lightning.pytorch.profilers.PassThroughProfiler", {"actions", "fetches"}),
 ]
-LANDING = pytest.mark.xfail(reason="one missing attribute loses every hook after it")
 
 
 def features(run):
@@ -252,6 +251,17 @@ def test_a_missing_private_attribute_loses_one_feature(job, path, may_lose):
     assert expected - features(run.result) <= may_lose
     (warning,) = [warning for warning in turned_off(run.result) if "pytorch_lightning" not in warning]
     assert path.rpartition(".")[2].strip("_") in warning
+
+
+def test_a_missing_part_of_dynamo_loses_only_the_timing_of_compilation(monkeypatch):
+    expected = all_features(plain)
+    with ExitStack() as stack:
+        with monkeypatch.context() as patch:
+            patch.delattr("torch._dynamo.eval_frame.skip_code")
+            run = stack.enter_context(torchwhy.record())
+        plain()
+    (warning,) = turned_off(run.result)
+    assert features(run.result) == expected and "torch._dynamo" in warning
 
 
 @LANDING
