@@ -1,83 +1,84 @@
-"""Measure what recording costs a step of about 1 ms: python benchmarks/overhead.py
+"""Measure what torchwhy costs, beside other profilers: python benchmarks/overhead.py
 
-Whole processes drift by more than the cost being measured. So a bare process, a recorded one and a second bare one,
-the control, take turns at blocks of steps in random order. The sampling rate falls as a run goes on, so the cost is
-given by the time since training began. Each set of processes gives one ratio of total times, and the interval is
-Student's t over the sets.
+The parts are `steps` (the ratio of step times), `startup`, `memory` and `reports` (after a minute and after a simulated
+day). With none named, all run. To tune the probe, a subset takes half a minute:
+
+    python benchmarks/overhead.py steps --loop lightning --step 1 --tool torchwhy --sets 1 --seconds 20
+
+Install pyinstrument, py-spy and traceml-ai in a folder of their own, and name it with --peers.
 """
 
 import argparse
-import random
-import statistics
-import subprocess
+import os
+import platform
 import sys
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 
-from overhead_job import BLOCK
+import overhead_footprint
+import overhead_steps
+from overhead_tools import TOOLS
 
-JOB = Path(__file__).with_name("overhead_job.py")
-SETS = 4
-T_95 = 3.182  # For SETS - 1 degrees of freedom.
-WARM_UP_BLOCKS = 2
-PERIODS = {"first 10 s": 10, "10 to 30 s": 30, "30 to 60 s": 60}
-
-
-def next_block(process: subprocess.Popen) -> float:
-    for line in process.stdout:
-        if line.startswith("block "):
-            return float(line.split()[1])
-    raise SystemExit("The job ended early.")
+PARTS = {
+    "steps": overhead_steps.measure,
+    "startup": overhead_footprint.startup,
+    "memory": overhead_footprint.memory,
+    "reports": overhead_footprint.reports,
+}
 
 
-def one_round(processes: dict[str, subprocess.Popen], order: random.Random) -> dict[str, float]:
-    seconds = {}
-    for name in order.sample(list(processes), len(processes)):
-        print(file=processes[name].stdin, flush=True)
-        seconds[name] = next_block(processes[name])
-    return seconds
+def positive(kind: type):
+    def parse(text: str):
+        if not 0 < kind(text) < float("inf"):
+            raise ValueError(text)
+        return kind(text)
+
+    parse.__name__ = f"positive {kind.__name__}"
+    return parse
 
 
-def run_set(framework: str, order: random.Random) -> dict[str, list[dict[str, float]]]:
-    bare = [sys.executable, str(JOB), framework]
-    # The recorded process starts last, so that its clock does not run while the others load.
-    commands = {"bare": bare, "control": bare, "torchwhy": [sys.executable, "-m", "torchwhy", "run", "--", *bare]}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    processes, rounds = {}, {period: [] for period in PERIODS}
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, command in commands.items():
-            processes[name] = subprocess.Popen(command, cwd=scratch, **pipes)
-            next_block(processes[name])
-        started = time.monotonic()
-        for _ in range(WARM_UP_BLOCKS):
-            one_round(processes, order)
-        for period, end in PERIODS.items():
-            while time.monotonic() < started + end:
-                rounds[period].append(one_round(processes, order))
-        for process in processes.values():
-            process.communicate()
-    return rounds
-
-
-def ratio(sets: list[list[dict[str, float]]], name: str) -> str:
-    ratios = [sum(times[name] for times in rounds) / sum(times["bare"] for times in rounds) for rounds in sets]
-    mean, margin = statistics.mean(ratios), T_95 * statistics.stdev(ratios) / SETS**0.5
-    return f"{name} {mean:.3f} ({mean - margin:.3f} to {mean + margin:.3f})"
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    add("--loop", "--only", choices=["lightning", "plain"], help="default: both for steps, else as each part says")
+    add("--step", type=int, choices=[1, 25], help="the step's size in ms (default: both)")
+    add("--tool", action="append", choices=TOOLS, help="may be repeated (default: all)")
+    add("--seconds", type=positive(float), default=15, help="how long each set of processes runs (default: 15)")
+    add("--sets", type=positive(int), default=3, help="sets of processes for each loop and step (default: 3)")
+    add("--pairs", type=positive(int), default=8, help="pairs of starts (default: 8)")
+    add("--steps", type=positive(int), default=1_000_000, help="the length of the run for memory (default: 1000000)")
+    add("--hours", type=positive(float), default=24, help="the length of the simulated run (default: 24)")
+    add("--peers", type=Path, metavar="FOLDER", help="where `pip install --target` put the other profilers")
+    add("--keep", type=Path, metavar="FOLDER", help="keep the recordings and logs in this new folder")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}: choose from {', '.join(PARTS)}")
+    if options.peers and not options.peers.is_dir():
+        parser.error(f"{options.peers} is not a folder")
+    if options.keep and options.keep.exists():
+        parser.error(f"{options.keep} already exists")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", choices=["lightning", "plain"])
-    options = parser.parse_args()
-    order = random.Random(0)
-    for framework in [options.only] if options.only else ["lightning", "plain"]:
-        sets = [run_set(framework, order) for _ in range(SETS)]
-        blocks = [times["bare"] for one in sets for rounds in one.values() for times in rounds]
-        print(f"{framework}: {statistics.mean(blocks) / BLOCK * 1000:.2f} ms a step")
-        for period in PERIODS:
-            rounds = [one[period] for one in sets]
-            print(f"  {period}   {ratio(rounds, 'torchwhy')}   {ratio(rounds, 'control')}", flush=True)
+    options = parse_options()
+    os.environ["OMP_NUM_THREADS"] = "1"
+    started = time.monotonic()
+    print(
+        f"{platform.system()} on {os.cpu_count()} {platform.machine()} cores, load {os.getloadavg()[0]:.1f}; "
+        f"Python {platform.python_version()}, torch {version('torch')}, Lightning {version('lightning')}. "
+        "Intervals are 95%."
+    )
+    sys.stdout.reconfigure(line_buffering=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in dict.fromkeys(options.parts or PARTS):
+            folder = (options.keep or Path(scratch)).absolute() / part
+            folder.mkdir(parents=True)
+            PARTS[part](options, folder)
+    print(f"\nThat took {(time.monotonic() - started) / 60:.1f} minutes.")
 
 
 if __name__ == "__main__":

@@ -1,70 +1,160 @@
-"""A training job with a step of about 1 ms, which runs a block of steps each time it is handed the baton."""
+"""The training job that overhead.py measures: overhead_job.py LOOP STEP_MS PACE AMOUNT [TOOL]
 
-import os
-import sys
+After each step it calls its pace, which says when to wait and when to stop. Results go to standard output, on lines
+that start with `result`.
+"""
+
 import time
 
-import torch
-from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+FIRST_LINE = time.time()
 
-BLOCK = 25
+import os  # noqa: E402
+import sys  # noqa: E402
+from collections.abc import Callable  # noqa: E402
+from contextlib import nullcontext  # noqa: E402
 
+import torch  # noqa: E402
+from torch import nn  # noqa: E402
+from torch.utils.data import DataLoader, TensorDataset  # noqa: E402
 
-class Baton:
-    def __init__(self) -> None:
-        self.steps = 0
-        self.started = 0.0
-
-    def step(self) -> None:
-        if self.steps % BLOCK == 0:
-            print(f"block {time.perf_counter() - self.started}", flush=True)
-            if not sys.stdin.readline():
-                os._exit(0)
-            self.started = time.perf_counter()
-        self.steps += 1
-
-
-def network(width: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(64, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1))
+# The network's width and the batch size, for each loop and step in ms. Step 0 is the least work that trains.
+SIZES = {
+    ("plain", 0): (0, 1),
+    ("plain", 1): (256, 32),
+    ("plain", 25): (1024, 192),
+    ("lightning", 0): (0, 1),
+    ("lightning", 1): (32, 8),
+    ("lightning", 25): (1024, 192),
+}
+Pace = Callable[[int], None]
 
 
-def loader(batch_size: int) -> DataLoader:
-    return DataLoader(TensorDataset(torch.randn(8192, 64), torch.randn(8192, 1)), batch_size=batch_size)
+def say(*values: float) -> None:
+    print("\nresult", *values, flush=True)
 
 
-def plain(baton: Baton) -> None:
-    model, batches = network(256), loader(32)
+def wait_for_baton() -> None:
+    if not sys.stdin.readline():
+        os._exit(0)  # Some profilers would take longer over their report than the run took.
+
+
+def baton(block: float) -> Pace:
+    """Run a block of steps each time that the baton is handed over."""
+    started = 0.0
+
+    def pace(steps: int) -> None:
+        nonlocal started
+        if steps % block == 0:
+            if steps:
+                say((time.perf_counter() - started) / block)
+            else:
+                say()
+            wait_for_baton()
+            started = time.perf_counter()
+
+    return pace
+
+
+def start(last_step: float) -> Pace:
+    def pace(steps: int) -> None:
+        if steps == last_step:
+            say(FIRST_LINE, time.time())
+            os._exit(0)
+
+    return pace
+
+
+def memory(last_step: float) -> Pace:
+    import psutil
+
+    def pace(steps: int) -> None:
+        if steps in (last_step // 10, last_step):
+            say(steps, psutil.Process().memory_info().rss)
+        if steps == last_step:
+            sys.exit()
+
+    return pace
+
+
+def timed(seconds: float) -> Pace:
+    end = 0.0
+
+    def pace(steps: int) -> None:
+        nonlocal end
+        end = end or time.monotonic() + seconds
+        if time.monotonic() > end:
+            sys.exit()
+
+    return pace
+
+
+def build(loop: str, step_ms: int) -> tuple[nn.Module, DataLoader]:
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    width, batch_size = SIZES[loop, step_ms]
+    loader = DataLoader(TensorDataset(torch.randn(12288, 64), torch.randn(12288, 1)), batch_size=batch_size)
+    if not width:
+        return nn.Linear(64, 1, bias=False), loader
+    layers = nn.Linear(64, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
+    return nn.Sequential(*layers), loader
+
+
+def plain(step_ms: int, pace: Pace, tool: str = "") -> None:
+    model, loader = build("plain", step_ms)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    around_step = nullcontext
+    if tool == "traceml":
+        import traceml_ai
+
+        traceml_ai.init(mode="auto")
+        around_step = traceml_ai.trace_step
+    steps = 0
+    pace(steps)
     while True:
-        for inputs, targets in batches:
-            loss = nn.functional.mse_loss(model(inputs), targets)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            baton.step()
+        for inputs, targets in loader:
+            with around_step(model):
+                optimizer.zero_grad()
+                nn.functional.mse_loss(model(inputs), targets).backward()
+                optimizer.step()
+            steps += 1
+            pace(steps)
 
 
-def lightning(baton: Baton) -> None:
+def lightning(step_ms: int, pace: Pace, tool: str = "") -> None:
     import lightning as L
+
+    network, loader = build("lightning", step_ms)
+    steps = 0
 
     class Model(L.LightningModule):
         def __init__(self) -> None:
             super().__init__()
-            self.network = network(32)
+            self.network = network
+
+        def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+            return self.network(inputs)
 
         def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
-            baton.step()
-            return nn.functional.mse_loss(self.network(batch[0]), batch[1])
+            nonlocal steps
+            pace(steps)
+            steps += 1
+            return nn.functional.mse_loss(self(batch[0]), batch[1])
 
         def configure_optimizers(self) -> torch.optim.Optimizer:
             return torch.optim.SGD(self.parameters(), lr=1e-3)
 
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    L.Trainer(accelerator="cpu", max_epochs=-1, **quiet).fit(Model(), loader(8))
+    options = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    if tool in ("simple", "advanced", "pytorch"):
+        options["profiler"] = tool
+    if tool == "traceml":
+        from traceml_ai.integrations import lightning as traceml
+
+        traceml.init()
+        options["callbacks"] = [traceml.TraceMLCallback()]
+    L.Trainer(accelerator="cpu", max_epochs=-1, enable_model_summary=False, **options).fit(Model(), loader)
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    {"plain": plain, "lightning": lightning}[sys.argv[1]](Baton())
+    loop, step_ms, pace, amount, *tool = sys.argv[1:]
+    paces = {"baton": baton, "start": start, "memory": memory, "timed": timed}
+    {"plain": plain, "lightning": lightning}[loop](int(step_ms), paces[pace](float(amount)), *tool)

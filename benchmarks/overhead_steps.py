@@ -1,0 +1,112 @@
+"""The step time under each profiler, as a ratio to the step time with none.
+
+Whole processes drift by more than the cost being measured. So a bare process, a second one as the control, and one
+under each profiler pass a baton: they take turns at blocks of steps, in random order. Each set of processes gives one
+ratio of total times, and the interval is Student's t over the sets. With a single set it is over ten stretches of that
+set, which leaves out whatever differs from one process to the next; the control shows how much that is. The
+costly profilers get one set of their own, since their helper processes would disturb the small differences.
+"""
+
+import argparse
+import random
+import statistics
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from overhead_tools import TOOLS, Job, JobFailed, job_under, show, with_interval
+
+BLOCKS = {1: 25, 25: 2}
+WARM_UP_STEPS = 12
+STRETCHES = 10
+# torchwhy's sampling rate falls as a run goes on, so its cost is also given by the time since training began.
+PERIODS = {"first 10 s": (0, 10), "10 to 45 s": (10, 45), "from 45 s": (45, float("inf"))}
+TARGETS = {("lightning", 1): "1.01, and below SimpleProfiler", ("plain", 1): "1.02"}
+
+Round = tuple[float, dict[str, float]]
+
+
+def measure(options: argparse.Namespace, folder: Path) -> None:
+    for loop in [options.loop] if options.loop else ["lightning", "plain"]:
+        names = [name for name in options.tool or TOOLS if loop == "lightning" or not TOOLS[name].lightning_only]
+        for step_ms in [options.step] if options.step else BLOCKS:
+            for costly in (False, True):
+                if group := [name for name in dict.fromkeys(names) if TOOLS[name].costly == costly]:
+                    homes = [folder / f"{loop}-{step_ms}-{'costly' if costly else n}" for n in range(options.sets)]
+                    compare(loop, step_ms, group, homes[:1] if costly else homes, options)
+
+
+def compare(loop: str, step_ms: int, names: list[str], folders: list[Path], options: argparse.Namespace) -> None:
+    order, failures = random.Random(0), {}
+    sets = [run_set(loop, step_ms, names, folder, options, order, failures) for folder in folders]
+    step_s = statistics.mean(times["bare"] for rounds in sets for _, times in rounds)
+    print(f"\nStep time over that with no profiler: {loop}, {step_s * 1000:.2f} ms a step, sets: {len(sets)}")
+    show("no profiler (the control)", ratio(sets, "control"))
+    for name in names:
+        if name in failures:
+            show(TOOLS[name].title, f"not measured: {failures[name]}")
+        elif name == "torchwhy":
+            show(name, ratio(sets, name), TARGETS.get((loop, step_ms), "1.005"))
+            if options.seconds > 10:
+                show_periods(sets, name)
+        else:
+            show(TOOLS[name].title, ratio(sets, name))
+
+
+def show_periods(sets: list[list[Round]], name: str) -> None:
+    for period, (start, end) in PERIODS.items():
+        within = [[one for one in rounds if start <= one[0] < end] for rounds in sets]
+        if all(within):
+            show(f"  {period}", ratio(within, name))
+
+
+def run_set(
+    loop: str,
+    step_ms: int,
+    names: list[str],
+    folder: Path,
+    options: argparse.Namespace,
+    order: random.Random,
+    failures: dict[str, str],
+) -> list[Round]:
+    jobs: dict[str, Job] = {}
+    words = [loop, step_ms, "baton", BLOCKS[step_ms]]
+
+    def attempt(name: str, action):
+        try:
+            return action(name)
+        except JobFailed as error:
+            if name not in TOOLS:
+                raise SystemExit(f"The job failed with no profiler: {error}") from None
+            failures[name] = str(error)
+            jobs.pop(name, None)
+
+    def one_round() -> dict[str, float]:
+        due = list(jobs)
+        return {name: attempt(name, lambda name: jobs[name].turn()) for name in order.sample(due, len(due))}
+
+    with ExitStack() as stack:
+
+        def start(name: str) -> None:
+            jobs[name] = stack.enter_context(job_under(name, words, folder / name, options))
+
+        for name in ["bare", "control", *(name for name in names if name not in failures)]:
+            attempt(name, start)
+        # Each waits before its first step, so torchwhy's sampler does not slow down while the others load.
+        for name in list(jobs):
+            attempt(name, lambda name: jobs[name].result())
+        started, rounds = time.monotonic(), []
+        for _ in range(1 + WARM_UP_STEPS // BLOCKS[step_ms]):
+            one_round()
+        end = time.monotonic() + options.seconds
+        while time.monotonic() < end:
+            rounds.append((time.monotonic() - started, one_round()))
+    return rounds
+
+
+def ratio(sets: list[list[Round]], name: str) -> str:
+    groups = [[times for _, times in rounds] for rounds in sets]
+    if len(groups) == 1:
+        size = max(1, len(groups[0]) // STRETCHES)
+        groups = [groups[0][start : start + size] for start in range(0, len(groups[0]) - size + 1, size)]
+    return with_interval([sum(times[name] for times in one) / sum(times["bare"] for times in one) for one in groups])
