@@ -36,14 +36,9 @@ all_option = click.option("--all", "everything", is_flag=True, help="List every 
 def conclude(
     comparison: "Comparison", form: str, file: Path | None, everything: bool, limit: float | None, hint: str
 ) -> None:
-    from ..report import as_json, comparison_text
+    from ..report import formats
 
-    text = (
-        as_json.render_comparison(comparison)
-        if form == "json"
-        else comparison_text.render(comparison, everything, hint)
-    )
-    show(text, file)
+    show(formats.render(comparison, form, formats.ALL_TABLES if everything else (), hint), file)
     if limit is not None and _is_regression(comparison, limit):
         sys.exit(1)
 

@@ -28,9 +28,9 @@ def report(source: str | None, form: str, file: Path | None, everything: bool, *
       torchwhy report --format json -o report.json
     """
     from ..api import load_all
-    from ..report import as_json, text
+    from ..report import formats
 
     protect_sources(file, source)
     runs = load_all(source)
     wanted = [name for name, chosen in tables.items() if chosen or everything]
-    show(as_json.render(runs) if form == "json" else "\n".join(text.render(run, wanted) for run in runs), file)
+    show(formats.render(runs, form, wanted), file)
