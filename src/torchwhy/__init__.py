@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import notebook
 from .errors import TorchwhyError
 from .version import __version__
 
@@ -38,6 +39,8 @@ _HOMES = {
     "load": "api",
     "record": "recording",
 }
+
+notebook.register()
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,7 @@ from ..version import __version__
 from .causes import causes
 from .demo import demo
 from .diff import diff
+from .export import export
 from .output import complain
 from .race import race
 from .report import report
@@ -29,7 +30,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, report, diff, race, causes, demo],
+    commands=[run, report, diff, race, export, causes, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="torchwhy")
@@ -37,4 +38,14 @@ def main() -> None:
     """Find out why your PyTorch or Lightning training is slow.
 
     Type `torchwhy run train.py` in place of `python train.py`.
+
+    \b
+    Examples:
+      torchwhy run -o before train.py
+      torchwhy report before -o report.html
+      torchwhy diff before after
+
+    \b
+    For completion in bash, add this to ~/.bashrc (for zsh, zsh_source):
+      eval "$(_TORCHWHY_COMPLETE=bash_source torchwhy)"
     """

@@ -6,8 +6,14 @@ from ..errors import TorchwhyError
 from .output import file_option, show
 
 
+def _complete_cause(_context: click.Context, _argument: click.Parameter, typed: str) -> list[str]:
+    from ..rules import manual_pages
+
+    return [cause for cause in manual_pages() if cause.startswith(typed)]
+
+
 @click.command(short_help="List the causes that torchwhy can name, or describe one.")
-@click.argument("cause", required=False, metavar="[ID]")
+@click.argument("cause", required=False, metavar="[ID]", shell_complete=_complete_cause)
 @click.option("--format", "form", type=click.Choice(["text", "md"]), default="text", help="Output format.")
 @file_option
 def causes(cause: str | None, form: str, file: Path | None) -> None:

@@ -4,12 +4,12 @@ import click
 
 from .gate import all_option, conclude, limit_option
 from .output import file_option, format_option, protect_sources
-from .sources import TakesSources
+from .sources import TakesSources, complete_path
 
 
 @click.command(cls=TakesSources, short_help="Say why one run is slower than another.")
-@click.argument("base")
-@click.argument("new")
+@click.argument("base", shell_complete=complete_path)
+@click.argument("new", shell_complete=complete_path)
 @format_option
 @file_option
 @all_option

@@ -10,14 +10,29 @@ import click
 from ..errors import TorchwhyError
 from ..probe import records
 
+_FORMS_BY_SUFFIX = {".html": "html", ".md": "md", ".json": "json"}
+
+
+def _choose_form(context: click.Context, _option: click.Parameter, given: str | None) -> str:
+    file = context.params.get("file")
+    if given == "html" and not isinstance(file, Path) and sys.stdout.isatty():
+        raise click.UsageError("HTML is for a browser, so name a file for it, as in: -o report.html")
+    return given or _FORMS_BY_SUFFIX.get(file.suffix.lower() if isinstance(file, Path) else "", "text")
+
+
 format_option = click.option(
-    "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True, help="Output format."
+    "--format",
+    "form",
+    type=click.Choice(["text", "md", "json", "html"]),
+    callback=_choose_form,
+    help="By default text, or as FILE's name ends.",
 )
 steps_option = click.option(
     "--steps", type=click.IntRange(min=1), metavar="N", help="End the run after N training steps."
 )
+# Eager, so that it is known when the format is chosen.
 file_option = click.option(
-    "-o", "--output", "file", type=click.Path(path_type=Path), metavar="FILE", help="Write to this file."
+    "-o", "--output", "file", type=click.Path(path_type=Path), is_eager=True, metavar="FILE", help="Write to this file."
 )
 
 
@@ -26,23 +41,27 @@ def protect_sources(file: Path | None, *sources: str | None) -> None:
     if file is None or not file.exists():
         return
     paths = (Path(name) for source in sources if source for name in (source, source.rpartition("#")[0] or source))
-    of_recording = any(map(file.match, (records.MANIFEST, records.PROCESS_FILES, records.WORKER_FILES)))
+    of_recording = any(map(file.match, (records.MANIFEST, records.PROCESS_FILES, records.WORKER_FILES, records.PROOF_FILES)))
     if of_recording or any(path.exists() and path.samefile(file) for path in paths):
         raise TorchwhyError(f"{file} is a source, and is never overwritten: name another file for the output.")
 
 
+def write(content: bytes, file: Path) -> None:
+    try:
+        file.write_bytes(content)
+    except OSError as error:
+        raise TorchwhyError(f"Cannot write to {file}: {error.strerror}.") from None
+
+
 def show(text: str, file: Path | None = None, err: bool = False) -> None:
     if file is not None:
-        try:
-            file.write_text(click.unstyle(text), encoding="utf-8")
-        except OSError as error:
-            raise TorchwhyError(f"Cannot write to {file}: {error.strerror}.") from None
+        write(click.unstyle(text).encode(), file)
         return
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     try:
         text.encode(encoding)
     except UnicodeError:
-        text = text.translate(str.maketrans("█▏▎▍▌▋▊▉·…×", "#   ####|~x")).encode(encoding, "replace").decode(encoding)
+        text = text.translate(str.maketrans("█▏▎▍▌▋▊▉·…×–→", "#   ####|~x->")).encode(encoding, "replace").decode(encoding)
     click.echo(text, nl=False, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 

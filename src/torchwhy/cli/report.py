@@ -3,11 +3,11 @@ from pathlib import Path
 import click
 
 from .output import file_option, format_option, protect_sources, show
-from .sources import TakesSources
+from .sources import TakesSources, complete_path
 
 
 @click.command(cls=TakesSources, short_help="Explain a recording, or another profiler's report.")
-@click.argument("source", required=False)
+@click.argument("source", required=False, shell_complete=complete_path)
 @format_option
 @file_option
 @click.option("--actions", is_flag=True, help="Add the tables of callbacks and timed actions.")
@@ -18,14 +18,16 @@ def report(source: str | None, form: str, file: Path | None, everything: bool, *
     """Explain a recording, or another profiler's report.
 
     SOURCE is a recording's folder, a file with a Lightning, cProfile or torch.profiler report in it, or - for standard
-    input. FILE#2 is the second report in a file. With no SOURCE, it is the newest recording here.
+    input. FILE#2 is the second report in a file. With no SOURCE, it is the newest recording here, even one
+    that is still going.
 
     \b
     Examples:
       torchwhy report
       torchwhy report baseline --functions
       torchwhy report slurm-1234.out
-      torchwhy report --format json -o report.json
+      torchwhy report -o report.html
+      torchwhy report --format md
     """
     from ..api import load_all
     from ..report import formats

@@ -1,11 +1,19 @@
-"""Let `-#2` and `'-m module'` be arguments, though they look like options."""
+"""Arguments that name a recording or a report."""
 
 import re
 
 import click
+from click.shell_completion import CompletionItem
+
+
+def complete_path(_context: click.Context, _argument: click.Parameter, typed: str) -> list[CompletionItem]:
+    """A source need not exist as a path, so its type is not click's Path, which would complete itself."""
+    return [CompletionItem(typed, type="file")]
 
 
 class TakesSources(click.Command):
+    """Lets `-#2` and `'-m module'` be arguments, though they look like options."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # No real argument can hold a NUL, so one in front hides the dash from the parser without ambiguity.
         rest = super().parse_args(ctx, [f"\0{word}" if re.fullmatch(r"-#\d+|-m\s.*", word) else word for word in args])

@@ -9,10 +9,28 @@ ALL_TABLES = ("actions", "functions", "settings")
 
 
 def render(subject: Subject, form: str, tables: Collection[str] = (), hint: str = "") -> str:
-    """`form` is text, json, md or html. `tables` are those to give in full, and only text ends with the `hint`."""
+    """`form` is text, json, md or html. `tables` ask for more than the answer, and only text has the `hint`."""
     if form == "json":
         return _as_json(subject)
-    return _as_text(subject, tables, hint)
+    if form == "text":
+        return _as_text(subject, tables, hint)
+    from . import view
+
+    pages = view.pages(subject, everything=bool(tables))
+    if form == "html":
+        from . import html
+
+        return html.render(pages)
+    from . import markdown
+    from .privacy import Scrubber
+
+    return markdown.render(pages, Scrubber(_runs(subject)), everything=bool(tables))
+
+
+def _runs(subject: Subject) -> Sequence[Run]:
+    if isinstance(subject, Comparison):
+        return subject.base, subject.new
+    return () if isinstance(subject, Proof) else subject
 
 
 def _as_json(subject: Subject) -> str:

@@ -10,7 +10,7 @@ from ..model import DeviceTime, Row, Run
 from ..model.units import counted, duration, percent
 from . import layout
 
-_FORMATS = {
+FORMATS = {
     "simple": "a SimpleProfiler report",
     "advanced": "an AdvancedProfiler report",
     "cprofile": "cProfile's figures",
@@ -26,7 +26,7 @@ _OWNER = re.compile(r"\[(?:Strategy|_?\w+Loop)\]\w*\.|\[(?:Callback|Lightning\w+
 def origin(run: Run) -> str:
     release, rank = run.settings.get("lightning_release"), run.work.get("rank")
     parts = [
-        f"Read as {_FORMATS[run.format]}",
+        f"Read as {FORMATS[run.format]}",
         str(run.work.get("stage", "")),
         f"Lightning {release}" if release else "",
         "" if rank is None else f"rank {rank}",
@@ -49,22 +49,25 @@ def extent(run: Run) -> str:
     return "The report does not give the length of the run."
 
 
-def device_lines(device: DeviceTime, steps: int | None) -> Iterator[str]:
-    def line(name: str, seconds: float) -> str:
-        share = seconds / (device.busy_s + device.idle_s)
-        return f"{name:<42}{duration(seconds / (steps or 1)):>9} {percent(share):>4}"
-
-    yield style("The GPU, in each step" if steps else "The GPU", bold=True)
-    yield line("busy", device.busy_s)
+def device_times(device: DeviceTime) -> Iterator[tuple[str, int, float]]:
+    """Each has a name, a depth, and seconds."""
+    yield "busy", 0, device.busy_s
     if device.copy_s:
-        yield line("  copying", device.copy_s)
+        yield "copying", 1, device.copy_s
     if device.communication_s:
-        yield line("  communicating", device.communication_s)
-        yield line("    with no computation to hide it", device.exposed_communication_s)
-    yield line("idle", device.idle_s)
+        yield "communicating", 1, device.communication_s
+        yield "with no computation to hide it", 2, device.exposed_communication_s
+    yield "idle", 0, device.idle_s
     if device.sync_s:
         calls = f" ({counted(device.sync_calls, 'call')} in all)" if device.sync_calls else ""
-        yield line(f"the host waits for it{calls}", device.sync_s)
+        yield f"the host waits for it{calls}", 0, device.sync_s
+
+
+def device_lines(device: DeviceTime, steps: int | None) -> Iterator[str]:
+    yield style("The GPU, in each step" if steps else "The GPU", bold=True)
+    for name, depth, seconds in device_times(device):
+        share = seconds / (device.busy_s + device.idle_s)
+        yield f"{'  ' * depth + name:<42}{duration(seconds / (steps or 1)):>9} {percent(share):>4}"
 
 
 def tables(run: Run, actions: bool, functions: bool) -> Iterator[str]:
@@ -73,7 +76,7 @@ def tables(run: Run, actions: bool, functions: bool) -> Iterator[str]:
     tree, own = rows.get("action", []), rows.get("span", [])
     if not actions:
         least_s = _SMALLEST_ROW * max((row.total_s for row in (*tree, *own)), default=0.0)
-        tree = [replace(row, name=_OWNER.sub("", row.name)) for row in _largest_branches(tree, least_s)]
+        tree = [replace(row, name=_OWNER.sub("", row.name)) for row in largest_branches(tree, least_s)]
         own = [row for row in own if row.total_s >= least_s]
     if not functions:
         rows["function"] = [row for row in rows.get("function", ()) if row.phase not in ("startup", "shutdown")]
@@ -84,12 +87,12 @@ def tables(run: Run, actions: bool, functions: bool) -> Iterator[str]:
     most = None if functions else _ROWS_ON_A_SCREEN
     for title, kind in (("Functions", "function"), ("Operators", "operator"), ("On the GPU", "kernel")):
         if functions or run.format != "trace" or kind == ("kernel" if run.device_time else "operator"):
-            yield from layout.table(title, _ranked(rows.get(kind, []), run)[:most])
+            yield from layout.table(title, ranked(rows.get(kind, []), run)[:most])
     if functions:
         yield from layout.table("Modules", rows.get("module", []))
 
 
-def _largest_branches(tree: list[Row], least_s: float) -> list[Row]:
+def largest_branches(tree: list[Row], least_s: float) -> list[Row]:
     """With the rows that hold them, however small, or the indents would lie."""
     kept: list[Row] = []
     for row in reversed(tree):
@@ -98,7 +101,7 @@ def _largest_branches(tree: list[Row], least_s: float) -> list[Row]:
     return kept[::-1]
 
 
-def _ranked(rows: list[Row], run: Run) -> list[Row]:
+def ranked(rows: list[Row], run: Run) -> list[Row]:
     """By self time, but for an excerpt, in which the callers are all there is."""
     by_self = run.format != "cprofile" or run.wall_s is not None
     return sorted(rows, key=lambda row: -(row.self_s if by_self and row.self_s is not None else row.total_s))

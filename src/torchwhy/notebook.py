@@ -1,0 +1,32 @@
+"""Let results display themselves in IPython. Formatters do it from outside, so the model knows of no renderer."""
+
+import sys
+from typing import Any
+
+
+def register() -> None:
+    ipython = sys.modules.get("IPython")
+    shell = getattr(ipython, "get_ipython", lambda: None)()
+    if shell is not None:
+        # By name, so that nothing is imported until there is something to show.
+        formatter = shell.display_formatter.mimebundle_formatter
+        for module, name in (("model.run", "Run"), ("model.comparison", "Comparison"), ("recording", "Recording")):
+            formatter.for_type_by_name(f"{__package__}.{module}", name, _bundle)
+
+
+def _bundle(shown: Any) -> dict[str, str]:
+    from click import unstyle
+
+    from .errors import TorchwhyError
+    from .model import Run
+    from .report import formats, html, view
+
+    try:
+        result = getattr(shown, "result", shown)
+    except TorchwhyError as error:
+        return {"text/plain": str(error)}
+    subject = [result] if isinstance(result, Run) else result
+    return {
+        "text/plain": unstyle(formats.render(subject, "text")),
+        "text/html": html.render(view.pages(subject), embedded=True),
+    }

@@ -1,0 +1,56 @@
+"""A run's time by call path, with the phase as the outermost call."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, NoReturn
+
+from ...errors import TorchwhyError
+from ...model import Run, Sample
+from ..imported_text import FORMATS
+from ..layout import printable
+
+PERIODS = {"steady": "steady training", "warm-up": "warm-up", "outside": "outside training"}
+
+
+class Function(NamedTuple):
+    name: str
+    file: str = ""
+    line: int = 0
+
+
+class Stack(NamedTuple):
+    functions: tuple[Function, ...]
+    seconds: float
+    hits: int
+
+
+def sampled(run: Run) -> dict[str, list[Stack]]:
+    """By period. A recording does not know where a function starts, so it is placed at the first line that was seen."""
+    lines: dict[tuple[str, str], int] = {}
+    for frame in {frame for samples in run.stacks.values() for sample in samples for frame in sample.stack}:
+        lines[frame.function, frame.file] = min(frame.line, lines.get((frame.function, frame.file), frame.line))
+    functions = {key: Function(*map(printable, key), line=line) for key, line in lines.items()}
+
+    def stacks(samples: Sequence[Sample]) -> Iterator[Stack]:
+        for sample in samples:
+            called = [functions[frame.function, frame.file] for frame in sample.stack]
+            path = (Function(sample.span.phase), *(called or [Function("(not sampled)")]))
+            yield Stack(path, sample.seconds, sample.hits)
+
+    return {name: list(stacks(run.stacks[period])) for period, name in PERIODS.items() if period in run.stacks}
+
+
+def nested_actions(run: Run) -> list[Stack]:
+    """Lightning's tables have no stacks, but how their actions nest is known."""
+    if run.format not in ("simple", "advanced"):
+        return []
+    return [
+        Stack(tuple(Function(printable(outer.name)) for outer in span.path())[::-1], timing.seconds, 0)
+        for window in run.windows
+        for span, timing in window.spans.items()
+    ]
+
+
+def refuse(run: Run, reason: str) -> NoReturn:
+    if run.format == "trace":
+        reason = "opens in Perfetto and speedscope as it is, with every event"
+    raise TorchwhyError(f"{run.name} is {FORMATS.get(run.format, 'a recording')}, which {reason}.")

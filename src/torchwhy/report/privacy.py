@@ -1,0 +1,65 @@
+"""Take home folders, user and host names, and secrets out of text that is meant for strangers."""
+
+import getpass
+import re
+import socket
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ..model import PHASES, Run
+from ..probe.masking import mask_command
+
+_HOME = re.compile(
+    r"(?:(?<![\w.~-])(?:/[\w.-]+){0,3}?/(?:homes?\d*|Users)/|\b[A-Za-z]:[\\/]+Users[\\/]+)([\w.@-]+)"
+    r"|(?<![\w.~-])/root\b"
+)
+_ADDRESSES = re.compile(
+    r"(?<=://)[^/\s\"']+"  # A URL's host.
+    r"|(?<![\w.+-])[\w.+-]+@(?:[\w-]+(?:\.[\w-]+)*\.(?:com|org|net|edu|gov|io|ai|local|internal|[a-z]{2})\b|[\w.-]+(?=:[/~]))"
+    r"|(?<![\w.])(?:10\.\d{1,3}|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d{1,3}\.\d{1,3}\b"
+    r"|(?<![\w.-])[\w.-]+(?=_\d+\.\d+\.pt\.trace\.json)"  # torch.profiler names a trace after its host.
+)
+_HOST_OPTION = re.compile(r"((?:master[-_]addr|rdzv[-_]endpoint|--host(?:name)?)[= ])[\w.-]+", re.IGNORECASE)
+# Such a name is also a word of the report, or of anyone's code.
+_ORDINARY = {*PHASES, "admin", "ubuntu", "runner", "python", "torch", "pytorch", "lightning", "train", "trainer", "model"}
+_SHORTEST_DISTINCT = 5
+
+
+class Scrubber:
+    """Names are those of this machine, and those that the runs' paths and ranks give away."""
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        users, hosts = set(), {socket.gethostname()}
+        self._home = None
+        with suppress(OSError, KeyError, ImportError, RuntimeError):  # A container's user may have no name or home.
+            users.add(getpass.getuser())
+            if len(Path.home().parts) > 1:
+                self._home = re.compile(rf"(?<![\w.~-]){re.escape(str(Path.home()))}(?![\w.-])")
+        for run in runs:
+            users.update(found[1] for text in _paths(run) for found in _HOME.finditer(text) if found[1])
+            hosts.update(rank.host for rank in run.ranks)
+        hosts |= {host.partition(".")[0] for host in hosts if not host[:1].isdigit()}
+        names = {**dict.fromkeys(hosts, "HOST"), **dict.fromkeys(users, "USER")}
+        self._names = [(_pattern(name), names[name]) for name in sorted(filter(None, names), key=len, reverse=True)]
+
+    def __call__(self, text: str) -> str:
+        text = _HOME.sub("~", self._home.sub("~", text) if self._home else text)
+        # A space first, so that a sentence is never taken for one `name=value`.
+        text = _HOST_OPTION.sub(r"\1HOST", _ADDRESSES.sub("HOST", mask_command([f" {text}"])[0][1:]))
+        for pattern, stand_in in self._names:
+            text = pattern.sub(stand_in, text)
+        return text
+
+
+def _paths(run: Run) -> Iterator[str]:
+    yield from (run.source, run.directory or "", *run.command, *run.code)
+    yield from (row.name for row in run.rows if row.kind == "function")
+    yield from (value for value in run.settings.values() if isinstance(value, str))
+
+
+def _pattern(name: str) -> re.Pattern[str]:
+    word = re.escape(name)
+    if len(name) >= _SHORTEST_DISTINCT and name.lower() not in _ORDINARY:
+        return re.compile(rf"(?<![^\W_]){word}(?![^\W_])", re.IGNORECASE)
+    return re.compile(rf"(?<=[/\\=\"']){word}(?![\w.(])|(?<=\d on ){word}\b")

@@ -1,0 +1,91 @@
+"""A flame graph for each phase, of the frames that say something."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from os.path import commonprefix
+from pathlib import PurePath
+
+from ...model import Frame, Run, Sample
+from ...model.units import counted, duration, percent
+from .blocks import Box, Flame, Section
+
+_PLUMBING_FILES = re.compile(
+    r"lightning/(\w+/)?(loops|trainer|strategies|plugins|utilities|core/(optimizer|module|hooks))|^(runpy|contextlib)"
+)
+_PLUMBING_FUNCTIONS = re.compile(r"(^|\.)(_wrapped_call_impl|_call_impl|_use_grad|decorate_context|wrapper|inner)$")
+_DEEPEST = 12
+_MOST_BOXES = 150
+_NARROWEST = 0.004
+_SMALLEST_PHASE = 0.01
+_UNFOLDED_PHASE = 0.2
+
+_Path = tuple[Frame, ...]
+
+
+def flames(run: Run) -> Section:
+    steady = run.steady if run.stacks.get("steady") else None
+    by_phase: dict[str, list[Sample]] = defaultdict(list)
+    for sample in run.stacks["steady"] if steady else (one for period in run.stacks.values() for one in period):
+        by_phase[sample.span.phase].append(sample)
+    totals = {phase: sum(sample.seconds for sample in samples) for phase, samples in by_phase.items()}
+    whole_s, steps, unit = sum(totals.values()) or 1.0, *((steady.steps, " a step") if steady else (1, ""))
+    drawn: list[Flame] = []
+    for phase, seconds in sorted(totals.items(), key=lambda item: -item[1]):
+        paths = _paths(by_phase[phase])
+        if paths and seconds >= _SMALLEST_PHASE * whole_s:
+            boxes = [
+                _box(run, frame, depth, start_s / seconds, own_s / seconds, f"{duration(own_s / steps)}{unit}")
+                for frame, depth, start_s, own_s in _nodes(paths, 0, 0.0, _NARROWEST * seconds)
+            ]
+            hits = sum(sample.hits for sample in by_phase[phase])
+            title = f"{duration(seconds / steps)}{unit} · {percent(seconds / whole_s)} · {counted(hits, 'sample')}"
+            # A box is never wider than the one above it, so none is left without its caller.
+            kept = sorted(boxes, key=lambda box: (-round(box.width, 9), box.depth))[:_MOST_BOXES]
+            drawn += [Flame(phase, title, kept, bool(drawn) and seconds < _UNFOLDED_PHASE * whole_s)] if kept else []
+    note = "Each box calls those below it. Width is time, not order. Your own lines are bold; framework plumbing is hidden."
+    return Section("Inside each phase", note=note, flames=drawn)
+
+
+def _paths(samples: Sequence[Sample]) -> dict[_Path, float]:
+    """Without the callers that all of them share, but for the last."""
+    told = [(_telling(sample.stack), sample.seconds) for sample in samples if sample.stack]
+    shared = max(0, len(commonprefix([stack for stack, _ in told])) - 1)  # type: ignore[type-var]
+    paths: dict[_Path, float] = defaultdict(float)
+    for stack, seconds in told:
+        paths[stack[shared : shared + _DEEPEST]] += seconds
+    return paths
+
+
+def _telling(stack: _Path) -> _Path:
+    """The user's frames are told apart by line, and a library's by function."""
+    *callers, last = (frame if frame.user else frame._replace(line=0) for frame in stack)
+    return (*(frame for frame in callers if frame.user or not _is_plumbing(frame)), last)
+
+
+def _is_plumbing(frame: Frame) -> bool:
+    return bool(_PLUMBING_FILES.search(frame.module) or _PLUMBING_FUNCTIONS.search(frame.function))
+
+
+def _nodes(
+    paths: dict[_Path, float], depth: int, start_s: float, least_s: float
+) -> Iterator[tuple[Frame, int, float, float]]:
+    callees: dict[Frame, dict[_Path, float]] = defaultdict(dict)
+    for path, seconds in paths.items():
+        if len(path) > depth:
+            callees[path[depth]][path] = seconds
+    for frame, below in sorted(callees.items(), key=lambda item: -sum(item[1].values())):
+        if (seconds := sum(below.values())) < least_s:
+            return
+        yield frame, depth, start_s, seconds
+        yield from _nodes(below, depth + 1, start_s, least_s)
+        start_s += seconds
+
+
+def _box(run: Run, frame: Frame, depth: int, start: float, width: float, time: str) -> Box:
+    if not frame.user:
+        name = frame.function.rpartition("<locals>.")[2]
+        return Box(depth, start, width, name, f"{time} in {frame.function} ({frame.module})", False)
+    place = f"{PurePath(frame.file).name}:{frame.line}"
+    source = "".join(run.code.get(frame.file, "").split("\n", frame.line)[frame.line - 1 : frame.line]).strip()
+    return Box(depth, start, width, f"{place} {source or frame.function}", f"{time} at {place}: {source}", True)

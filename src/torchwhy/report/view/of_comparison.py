@@ -1,0 +1,102 @@
+"""A comparison's page."""
+
+from collections.abc import Iterator, Sequence
+
+from ...model import Change, Comparison, Part
+from ...model.units import duration, setting
+from .. import comparison_text as wording
+from .. import layout
+from .blocks import Line, Page, Piece, Section, Table, card, present
+from .scales import RatioScale
+
+_MOST_LINES = 1000
+
+
+def page(comparison: Comparison, everything: bool) -> Page:
+    base, new = comparison.base, comparison.new
+    sources = (new.code, base.code) if comparison.slower == "new" else (base.code, new.code)
+    sections = [
+        _changes("How the work differs", comparison.work, comparison),
+        _waterfall(comparison, everything),
+        _pairs(comparison),
+        _parts("Apart from the step", comparison.apart),
+        _changes("Settings that changed", comparison.settings, comparison),
+        _parts("Rows that both list, by their own time", comparison.rows, folded=True),
+    ]
+    return Page(
+        title=f"{base.name} → {new.name}",
+        facts=list(wording.sides(comparison)),
+        verdict=list(wording.verdict(comparison)),
+        cards=[card(finding, wording.price(finding), *sources) for finding in comparison.findings],
+        remark=wording.unexplained(comparison),
+        warnings=comparison.warnings,
+        sections=present(sections),
+    )
+
+
+def _line(part: Part, bar: Sequence[Piece] = (), depth: int = 0) -> Line:
+    name = f"{layout.place(part.location)}  {part.location.source}" if part.location else part.name
+    times = ["unknown" if time is None else duration(time) for time in (part.base_s, part.new_s)]
+    gap = "" if part.gap_s is None else wording.signed(part.gap_s)
+    return Line(name, [*times, gap], bar, depth, literal=part.kind not in ("phase", "rest", "apart"))
+
+
+def _waterfall(comparison: Comparison, everything: bool) -> Section:
+    base_s, new_s = comparison.base_step_s, comparison.new_step_s
+    parts = list(wording.breakdown(comparison, everything))
+    parts = [(part, depth) for number, (part, depth) in enumerate(parts) if not depth or number < _MOST_LINES]
+    levels = [base_s]
+    for part, depth in parts:
+        levels.append(levels[-1] + (0.0 if depth else part.gap_s or 0.0))
+    scale = max(*levels, new_s) or 1.0
+
+    def move(before: float, after: float) -> list[Piece]:
+        kind = "more" if after > before else "less"
+        return [Piece(kind, min(before, after) / scale, abs(after - before) / scale, wording.signed(after - before))]
+
+    def lines() -> Iterator[Line]:
+        yield Line("BASE", [duration(base_s), "", ""], [Piece("level", 0, base_s / scale)], total=True)
+        for (part, depth), before, after in zip(parts, levels, levels[1:], strict=False):
+            yield _line(part, () if depth or part.gap_s is None else move(before, after), depth)
+        if any(part.gap_s is None for part in comparison.phases.values()):
+            rest = wording.signed(new_s - levels[-1])
+            yield Line("recorded on one side only", ["", "", rest], move(levels[-1], new_s))
+        gap = wording.signed(comparison.gap_s)
+        yield Line("NEW", ["", duration(new_s), gap], [Piece("level", 0, new_s / scale)], total=True)
+
+    table = Table([f"Each {comparison.unit}", "BASE", "NEW", "gap"], list(lines()), legend=["more", "less"])
+    return Section("From BASE to NEW", [table])
+
+
+def _pairs(comparison: Comparison) -> Section:
+    ratios = comparison.pair_ratios
+    if not ratios or comparison.interval is None:
+        return Section("")
+    scale = RatioScale([*ratios, *comparison.interval])
+    lines = [Line(f"pair {n}", [f"{ratio:.2f}×"], scale.draw(ratio)) for n, ratio in enumerate(ratios, start=1)]
+    drawn = scale.draw(comparison.ratio, comparison.interval)
+    low, high = comparison.interval
+    lines.append(Line(f"median, 95% interval {low:.2f}–{high:.2f}", [f"{comparison.ratio:.2f}×"], drawn, total=True))
+    note = "NEW's step over BASE's, in each pair of runs. Above 1×, NEW is slower."
+    return Section("The pairs", [Table(["Runs", "ratio"], lines, ticks=scale.ticks())], note)
+
+
+def _parts(title: str, parts: Sequence[Part], folded: bool = False) -> Section:
+    return Section(title, [Table(["", "BASE", "NEW", "gap"], [_line(part) for part in parts])], folded=folded)
+
+
+def _changes(title: str, changes: Sequence[Change], comparison: Comparison) -> Section:
+    lines = [
+        Line(
+            change.name,
+            [
+                setting(value) + " (assumed)" * (change.name in run.assumed)
+                for value, run in ((change.base, comparison.base), (change.new, comparison.new))
+            ],
+            literal=True,
+            total=change.blamed,
+        )
+        for change in changes
+    ]
+    note = "A finding names those in bold." if any(change.blamed for change in changes) else ""
+    return Section(title, [Table(["", "BASE", "NEW"], lines, figures=False)], note)

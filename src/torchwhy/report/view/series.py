@@ -1,0 +1,151 @@
+"""A recording along its steps: their time, and the counters."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from ...model import PHASES, Run, Window
+from ...model.run import by_phase
+from ...model.units import counted, duration, percent, size
+from .blocks import Chart, Piece, Section, Tick
+from .scales import from_zero, round_stride
+
+_MOST_COLUMNS = 160
+# A first step can take a hundred times the rest, and would flatten them.
+_TALLEST_OVER_USUAL = 2.5
+_SMALLEST_AREA = 0.002
+
+
+@dataclass
+class _Column:
+    before: int
+    steps: int = 0
+    windows: list[Window] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        last = self.before + self.steps
+        return f"step {last:,}" if self.steps == 1 else f"steps {self.before + 1:,}–{last:,}"
+
+    def step_phases(self) -> dict[str, float]:
+        times = (item for window in self.windows for item in window.phases("step").items())
+        return {phase: seconds / self.steps for phase, seconds in by_phase(times).items()}
+
+
+class _Series:
+    """Windows joined into columns. What came after a step, such as validation, goes with that step."""
+
+    def __init__(self, run: Run) -> None:
+        windows = [window for window in run.windows if not window.unfinished and not run.imported]
+        self.steps = sum(window.steps for window in windows)
+        self.columns: list[_Column] = []
+        for window in windows:
+            last = self.columns[-1] if self.columns else None
+            if window.steps and (last is None or last.steps * _MOST_COLUMNS >= self.steps):
+                last = _Column(last.before + last.steps if last else 0)
+                self.columns.append(last)
+            if last is not None:
+                last.steps += window.steps
+                last.windows.append(window)
+
+    def piece(self, column: _Column, label: str, kind: str = "") -> Piece:
+        return Piece(kind, column.before / self.steps, column.steps / self.steps, f"{column.name}: {label}")
+
+    def ticks(self) -> list[Tick]:
+        stride = max(1, round(round_stride(self.steps / 5)))
+        return [Tick(step / self.steps, _brief(step)) for step in range(0, self.steps + 1, stride)]
+
+    def lane(self, kind: str, amount: Callable[[Window], float], label: Callable[[float], str]) -> list[Piece]:
+        amounts = ((column, sum(map(amount, column.windows))) for column in self.columns)
+        return [self.piece(column, label(total), kind) for column, total in amounts if total]
+
+
+def _brief(count: int) -> str:
+    return f"{count / 1e6:g}M" if count >= 1e6 else f"{count:,}"
+
+
+def _round_duration(seconds: float) -> str:
+    return f"{seconds:,g} s" if seconds >= 0.9999 else f"{seconds * 1000:g} ms"
+
+
+def step_times(run: Run) -> Section:
+    series = _Series(run)
+    if len(series.columns) < 2:
+        return Section("")
+    phases = [column.step_phases() for column in series.columns]
+    heights = [sum(times.values()) for times in phases]
+    ranked = sorted(zip(heights, (column.steps for column in series.columns), strict=True))
+    reached = accumulate(steps for _, steps in ranked)
+    usual = next(height for (height, _), steps in zip(ranked, reached, strict=True) if steps >= 0.8 * series.steps)
+    top, y_ticks = from_zero(max(h for h in heights if h <= _TALLEST_OVER_USUAL * usual), _round_duration)
+    columns = [
+        series.piece(column, _described(times), "cut" if height > top else "")
+        for column, times, height in zip(series.columns, phases, heights, strict=True)
+    ]
+    areas, edge = [], [0.0] * len(columns)
+    for phase in PHASES:
+        shares = [times.get(phase, 0.0) / top for times in phases]
+        edge = [below + share for below, share in zip(edge, shares, strict=True)]
+        if max(shares) >= _SMALLEST_AREA:
+            steps = zip(columns, edge, strict=True)
+            areas.append((phase, [(x, min(y, 1)) for at, y in steps for x in (at.start, at.start + at.width)]))
+    chart = Chart("Time a step", series.ticks(), y_ticks, columns, areas, list(_lanes(run, series)))
+    note = "Each column is the mean of its steps, without validation and the work between epochs."
+    if max(heights) > top:
+        note += f" ▲ marks one that is off the scale; the tallest is {duration(max(heights))}."
+    return Section("Step time across the run", note=note, charts=[chart])
+
+
+def _described(phases: dict[str, float]) -> str:
+    whole = sum(phases.values())
+    largest = sorted(phases.items(), key=lambda item: -item[1])
+    return f"{duration(whole)} ({', '.join(f'{name} {duration(s)}' for name, s in largest if s >= whole / 50)})"
+
+
+def _lanes(run: Run, series: _Series) -> Iterator[tuple[str, Sequence[Piece]]]:
+    def saving_s(window: Window) -> float:
+        # A checkpoint callback's hooks run at every step, whether or not it saves.
+        saves = any(span.phase == "checkpoint" and "save" in span.name.rpartition(".")[2] for span in window.spans)
+        return window.phases().get("checkpoint", 0.0) if saves else 0.0
+
+    warm_up = run.steady.warmup_steps if run.steady else 0
+    lanes = {
+        "warm-up": [Piece("other", 0, warm_up / series.steps, counted(warm_up, "step"))] if warm_up else [],
+        "profiled": series.lane("other", lambda w: w.steps * w.set_aside, lambda _: "slowed by torch.profiler"),
+        "epoch end": series.lane("epoch", lambda window: window.epochs, lambda count: counted(count, "epoch")),
+        "validation": series.lane("validation", lambda w: w.phases().get("validation", 0.0), duration),
+        "checkpoint": series.lane("checkpoint", saving_s, duration),
+    }
+    return ((name, marks) for name, marks in lanes.items() if marks)
+
+
+def memory(run: Run) -> Section:
+    charts = [
+        *_counter(run, "memory_bytes", "The process", size),
+        *_counter(run, "device_memory_bytes", "The device", size),
+    ]
+    return Section("Memory", note="Read between steps, so a peak inside a step does not show.", charts=charts)
+
+
+def utilisation(run: Run) -> Section:
+    return Section("Device utilisation", charts=list(_counter(run, "device_utilisation", "The device", percent)))
+
+
+def _counter(run: Run, name: str, title: str, label: Callable[[float], str]) -> Iterator[Chart]:
+    series = _Series(run)
+    readings = [
+        (column, max(values))
+        for column in series.columns
+        if (values := [window.counters[name] for window in column.windows if window.steps and name in window.counters])
+    ]
+    if len(readings) > 1:
+        highest = max(value for _, value in readings)
+        top, y_ticks = from_zero(highest, label)
+        columns = [series.piece(column, label(value)) for column, value in readings]
+        edge = [
+            (x, value / top)
+            for at, (_, value) in zip(columns, readings, strict=True)
+            for x in (at.start, at.start + at.width)
+        ]
+        summary = f"{title}: {label(readings[0][1])} at first, {label(readings[-1][1])} at last, {label(highest)} at most"
+        yield Chart(summary, series.ticks(), y_ticks, columns, [("level", edge)])
