@@ -41,7 +41,9 @@ def protect_sources(file: Path | None, *sources: str | None) -> None:
     if file is None or not file.exists():
         return
     paths = (Path(name) for source in sources if source for name in (source, source.rpartition("#")[0] or source))
-    of_recording = any(map(file.match, (records.MANIFEST, records.PROCESS_FILES, records.WORKER_FILES, records.PROOF_FILES)))
+    of_recording = any(
+        map(file.match, (records.MANIFEST, records.PROCESS_FILES, records.WORKER_FILES, records.PROOF_FILES))
+    )
     if of_recording or any(path.exists() and path.samefile(file) for path in paths):
         raise TorchwhyError(f"{file} is a source, and is never overwritten: name another file for the output.")
 
@@ -61,7 +63,9 @@ def show(text: str, file: Path | None = None, err: bool = False) -> None:
     try:
         text.encode(encoding)
     except UnicodeError:
-        text = text.translate(str.maketrans("█▏▎▍▌▋▊▉·…×–→", "#   ####|~x->")).encode(encoding, "replace").decode(encoding)
+        text = (
+            text.translate(str.maketrans("█▏▎▍▌▋▊▉·…×–→", "#   ####|~x->")).encode(encoding, "replace").decode(encoding)
+        )
     click.echo(text, nl=False, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from . import layout
-from .view.blocks import Card, Line, Page, Section, Table
+from .view.blocks import SETTINGS, Card, Line, Page, Section, Table
 
 _MOST_LINES = 15
 _LONGEST_NAME = 100
@@ -42,9 +42,9 @@ class _Writer:
         yield from (self.card(number, card) for number, card in enumerate(page.cards, start=1))
         yield self.prose(page.remark)
         yield "\n>\n".join(f"> **Note:** {self.prose(warning)}" for warning in page.warnings)
-        tabled = [section for section in page.sections if any(table.lines for table in section.tables)]
-        for section in tabled:
-            if not section.folded or self._everything or section is tabled[-1]:
+        for section in page.sections:
+            wanted = self._everything or not section.folded or section.title == SETTINGS
+            if wanted and not (section.charts or section.flames):
                 yield from self.section(section)
 
     def card(self, number: int, card: Card) -> str:
@@ -58,10 +58,14 @@ class _Writer:
     def section(self, section: Section) -> Iterator[str]:
         yield f"<details><summary>{html.escape(section.title)}</summary>"
         yield from (self.table(table) for table in section.tables if table.lines)
+        yield from (self.card(number, card) for number, card in enumerate(section.cards, start=1))
         yield self.prose(section.note)
         yield "</details>"
 
     def table(self, table: Table) -> str:
+        if not table.figures and len(table.columns) == 2:  # A hundred settings, which need not be a hundred lines.
+            values = (self.code(f"{line.name}={line.cells[0]}") for line in table.lines)
+            return f"**{table.columns[0]}:** {' · '.join(values)}"
         # A tree or a waterfall that was cut would mislead, whereas a ranking only ends sooner.
         ranking = table.figures and not any(line.depth or line.bar for line in table.lines)
         lines = table.lines[:_MOST_LINES] if ranking and not self._everything else table.lines

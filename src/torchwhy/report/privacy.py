@@ -22,7 +22,19 @@ _ADDRESSES = re.compile(
 )
 _HOST_OPTION = re.compile(r"((?:master[-_]addr|rdzv[-_]endpoint|--host(?:name)?)[= ])[\w.-]+", re.IGNORECASE)
 # Such a name is also a word of the report, or of anyone's code.
-_ORDINARY = {*PHASES, "admin", "ubuntu", "runner", "python", "torch", "pytorch", "lightning", "train", "trainer", "model"}
+_ORDINARY = {
+    *PHASES,
+    "admin",
+    "ubuntu",
+    "runner",
+    "python",
+    "torch",
+    "pytorch",
+    "lightning",
+    "train",
+    "trainer",
+    "model",
+}
 _SHORTEST_DISTINCT = 5
 
 

@@ -16,7 +16,9 @@ def render(run: Run) -> tuple[bytes, str]:
     numbers: dict[Function, int] = {}
     profiles = [_profile(name, found, numbers) for name, found in periods.items() if any(one.seconds for one in found)]
     if not profiles:
-        stacks.refuse(run, "does not say what calls what, so it has no flame graph" + ": try --to pstats" * run.imported)
+        stacks.refuse(
+            run, "does not say what calls what, so it has no flame graph" + ": try --to pstats" * run.imported
+        )
     document = {
         "$schema": "https://www.speedscope.app/file-format-schema.json",
         "name": printable(run.name),

@@ -28,7 +28,7 @@ def sampled(run: Run) -> dict[str, list[Stack]]:
     lines: dict[tuple[str, str], int] = {}
     for frame in {frame for samples in run.stacks.values() for sample in samples for frame in sample.stack}:
         lines[frame.function, frame.file] = min(frame.line, lines.get((frame.function, frame.file), frame.line))
-    functions = {key: Function(*map(printable, key), line=line) for key, line in lines.items()}
+    functions = {(name, file): Function(printable(name), printable(file), line) for (name, file), line in lines.items()}
 
     def stacks(samples: Sequence[Sample]) -> Iterator[Stack]:
         for sample in samples:

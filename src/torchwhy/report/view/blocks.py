@@ -1,5 +1,6 @@
 """What a page is made of. Text here is raw, and each renderer escapes it. Places in a drawing are shares of it."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,7 +8,9 @@ from typing import NamedTuple
 from ...model import Finding, Location
 from .. import layout
 
+SETTINGS = "Settings"
 _LINES_AROUND = 2
+_DEFINITION = re.compile(r"\s*(def |class |@)")
 
 
 class Piece(NamedTuple):
@@ -76,19 +79,6 @@ class Flame:
 
 
 @dataclass(frozen=True)
-class Section:
-    title: str
-    tables: Sequence[Table] = ()
-    note: str = ""
-    charts: Sequence[Chart] = ()
-    flames: Sequence[Flame] = ()
-    folded: bool = False
-
-    def __bool__(self) -> bool:
-        return any(table.lines for table in self.tables) or bool(self.charts or self.flames)
-
-
-@dataclass(frozen=True)
 class Card:
     """A finding, or an experiment."""
 
@@ -101,6 +91,20 @@ class Card:
     location: Location | None = None
     excerpt: Sequence[tuple[int, str]] = ()
     """Numbered lines around the location."""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tables: Sequence[Table] = ()
+    note: str = ""
+    charts: Sequence[Chart] = ()
+    flames: Sequence[Flame] = ()
+    cards: Sequence[Card] = ()
+    folded: bool = False
+
+    def __bool__(self) -> bool:
+        return any(table.lines for table in self.tables) or bool(self.charts or self.flames or self.cards)
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,9 @@ class Page:
 def card(finding: Finding, price: str, *sources: Mapping[str, str]) -> Card:
     lines = excerpt(finding.location, *sources)
     fix = layout.fix(finding)
-    return Card(finding.title, finding.grade, price, finding.evidence, fix, finding.proof or "", finding.location, lines)
+    return Card(
+        finding.title, finding.grade, price, finding.evidence, fix, finding.proof or "", finding.location, lines
+    )
 
 
 def excerpt(location: Location | None, *sources: Mapping[str, str]) -> list[tuple[int, str]]:
@@ -130,7 +136,11 @@ def excerpt(location: Location | None, *sources: Mapping[str, str]) -> list[tupl
         lines = files.get(location.file, "").split("\n")
         if 0 < location.line <= len(lines) and lines[location.line - 1].strip() == location.source:
             numbers = range(max(1, location.line - _LINES_AROUND), min(len(lines), location.line + _LINES_AROUND) + 1)
-            texts = {number: lines[number - 1].expandtabs(4).rstrip() for number in numbers}
+            texts = {}
+            for number in numbers:
+                if number > location.line and _DEFINITION.match(lines[number - 1]):
+                    break
+                texts[number] = lines[number - 1].expandtabs(4).rstrip()
             filled = [number for number, text in texts.items() if text]
             indent = min(len(texts[number]) - len(texts[number].lstrip()) for number in filled)
             return [(number, texts[number][indent:]) for number in range(filled[0], filled[-1] + 1)]

@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
+from itertools import groupby, takewhile
 from pathlib import PurePath
 
 from ...model import Frame, Run, Sample
 from ...model.units import counted, duration, percent
 from .blocks import Box, Flame, Section
 
+_LOOPS = re.compile(r"lightning/(\w+/)?loops/")
 _PLUMBING_FILES = re.compile(
     r"lightning/(\w+/)?(loops|trainer|strategies|plugins|utilities|core/(optimizer|module|hooks))|^(runpy|contextlib)"
 )
@@ -18,7 +19,7 @@ _DEEPEST = 12
 _MOST_BOXES = 150
 _NARROWEST = 0.004
 _SMALLEST_PHASE = 0.01
-_UNFOLDED_PHASE = 0.2
+_UNFOLDED_PHASE = 0.12
 
 _Path = tuple[Frame, ...]
 
@@ -43,24 +44,30 @@ def flames(run: Run) -> Section:
             # A box is never wider than the one above it, so none is left without its caller.
             kept = sorted(boxes, key=lambda box: (-round(box.width, 9), box.depth))[:_MOST_BOXES]
             drawn += [Flame(phase, title, kept, bool(drawn) and seconds < _UNFOLDED_PHASE * whole_s)] if kept else []
-    note = "Each box calls those below it. Width is time, not order. Your own lines are bold; framework plumbing is hidden."
+    note = "A box calls those below it, and its width is its time. Your lines are bold; wrappers are left out."
     return Section("Inside each phase", note=note, flames=drawn)
 
 
 def _paths(samples: Sequence[Sample]) -> dict[_Path, float]:
-    """Without the callers that all of them share, but for the last."""
+    """From the innermost of the user's lines that they all share."""
     told = [(_telling(sample.stack), sample.seconds) for sample in samples if sample.stack]
-    shared = max(0, len(commonprefix([stack for stack, _ in told])) - 1)  # type: ignore[type-var]
+    shared = takewhile(lambda level: len(set(level)) == 1, zip(*(stack for stack, _ in told), strict=False))
+    start = max((depth for depth, level in enumerate(shared) if level[0].user), default=0)
     paths: dict[_Path, float] = defaultdict(float)
     for stack, seconds in told:
-        paths[stack[shared : shared + _DEEPEST]] += seconds
+        paths[stack[start : start + _DEEPEST]] += seconds
     return paths
 
 
 def _telling(stack: _Path) -> _Path:
-    """The user's frames are told apart by line, and a library's by function."""
-    *callers, last = (frame if frame.user else frame._replace(line=0) for frame in stack)
-    return (*(frame for frame in callers if frame.user or not _is_plumbing(frame)), last)
+    """From the Trainer's loop inwards. The user's frames are told apart by line, and a library's by function."""
+    start = max((depth for depth, frame in enumerate(stack) if _LOOPS.search(frame.module)), default=0)
+    *callers, last = (frame if frame.user else frame._replace(line=0) for frame in stack[start:])
+    kept = (*(frame for frame in callers if frame.user or not _is_plumbing(frame)), last)
+    # A comprehension is a frame of its own, on its caller's line.
+    return tuple(
+        next(same) for _, same in groupby(kept, lambda frame: (frame.file, frame.line) if frame.user else frame)
+    )
 
 
 def _is_plumbing(frame: Frame) -> bool:

@@ -1,6 +1,8 @@
 """A comparison's page."""
 
+import re
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 
 from ...model import Change, Comparison, Part
 from ...model.units import duration, setting
@@ -24,14 +26,20 @@ def page(comparison: Comparison, everything: bool) -> Page:
         _parts("Rows that both list, by their own time", comparison.rows, folded=True),
     ]
     return Page(
-        title=f"{base.name} → {new.name}",
+        title=_title(comparison),
         facts=list(wording.sides(comparison)),
-        verdict=list(wording.verdict(comparison)),
+        verdict=[one for text in wording.verdict(comparison) for one in re.split(r"(?<=\.) (?=[A-Z])", text)],
         cards=[card(finding, wording.price(finding), *sources) for finding in comparison.findings],
         remark=wording.unexplained(comparison),
         warnings=comparison.warnings,
         sections=present(sections),
     )
+
+
+def _title(comparison: Comparison) -> str:
+    runs = comparison.base, comparison.new
+    by_folder = runs[0].name == runs[1].name and not comparison.pair_ratios
+    return " → ".join((by_folder and PurePath(run.source).name) or run.name for run in runs)
 
 
 def _line(part: Part, bar: Sequence[Piece] = (), depth: int = 0) -> Line:
@@ -64,7 +72,7 @@ def _waterfall(comparison: Comparison, everything: bool) -> Section:
         gap = wording.signed(comparison.gap_s)
         yield Line("NEW", ["", duration(new_s), gap], [Piece("level", 0, new_s / scale)], total=True)
 
-    table = Table([f"Each {comparison.unit}", "BASE", "NEW", "gap"], list(lines()), legend=["more", "less"])
+    table = Table([f"Each {comparison.unit}", "BASE", "NEW", "gap"], list(lines()))
     return Section("From BASE to NEW", [table])
 
 

@@ -1,11 +1,12 @@
 """A proof's page."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...model import Experiment, Proof
 from ...model.units import counted
 from .. import proof_text as wording
-from .blocks import Card, Line, Page, Section, Table, excerpt, present
+from .blocks import Card, Line, Page, Section, Table, card, excerpt, present
 from .scales import RatioScale
 
 _TOGETHER = "The winners together"
@@ -13,26 +14,29 @@ _TOGETHER = "The winners together"
 
 def page(proof: Proof) -> Page:
     winners = proof.winners
-    cards = [_card(one.change, one, one.edit) for one in winners]
-    cards += [_card(_TOGETHER, proof.together)] if proof.together else []
-    cards += [_card(one.change, one) for one in proof.experiments if one not in winners]
-    cards += [
-        Card(one.title, "untested", "", wording.NEEDS_AN_EDIT, one.fix, "", one.location, excerpt(one.location))
-        for one in proof.untested
+    others = [_card(_TOGETHER, proof.together)] if proof.together else []
+    others += [_card(one.change, one) for one in proof.experiments if one not in winners]
+    untested = [replace(card(finding, ""), grade="untested") for finding in proof.untested]
+    sections = [
+        intervals(proof.experiments, "What each change gained", proof.together),
+        Section("The other experiments" if winners else "The experiments", cards=others),
+        Section("Not tested", note=wording.NEEDS_AN_EDIT, cards=untested),
     ]
     return Page(
         title=proof.name,
         facts=[("", counted(len(proof.experiments), "experiment"))],
         verdict=[wording.conclusion(proof)],
-        cards=cards,
+        cards=[_card(one.change, one, one.edit) for one in winners],
         warnings=proof.warnings,
-        sections=present([intervals(proof.experiments, "What each change gained", proof.together)]),
+        sections=present(sections),
     )
 
 
 def _card(title: str, experiment: Experiment, edit: str = "") -> Card:
     location = experiment.location if edit else None
-    return Card(title, wording.outcome(experiment), "", wording.details(experiment), edit, "", location, excerpt(location))
+    return Card(
+        title, wording.outcome(experiment), "", wording.details(experiment), edit, "", location, excerpt(location)
+    )
 
 
 def intervals(experiments: Sequence[Experiment], title: str, together: Experiment | None = None) -> Section:

@@ -8,10 +8,11 @@ from ...model import PHASES, Rank, Row, Run
 from ...model.units import counted, duration, percent, setting
 from .. import imported_text, layout, text
 from . import flame, of_proof, series
-from .blocks import Line, Page, Piece, Section, Table, card, present
+from .blocks import SETTINGS, Line, Page, Piece, Section, Table, card, present
 
 _MOST_ROWS = 100
 _MOST_RANKS = 64
+_LONGEST_KERNEL = 90
 _SMALLEST_ACTION = 0.001
 # The title for each kind of row. Those that another profiler's report is mostly made of come first.
 _ROW_KINDS = {
@@ -96,7 +97,7 @@ def _ranks(ranks: Sequence[Rank]) -> Section:
         lines.append(Line(_rank_name(rank, ranks), [_known(rank.step_s), _known(rank.waiting_s)], bar))
     largest = sorted(phases, key=lambda phase: -totals[phase])[:4]
     by_phase = [Line(f"rank {rank.rank}", [_known(rank.phases.get(phase)) for phase in largest]) for rank in shown]
-    notes = ["Waiting for other ranks is a part of the phases. The rank that waits least sets the pace."]
+    notes = ["Waiting for other ranks is a part of the phases. A rank that waits much less holds the others up."]
     notes += [f"These are the {len(shown)} of {len(ranks):,} ranks that wait least."] * (len(shown) < len(ranks))
     notes += [_stopped(rank) for rank in shown if not rank.complete]
     legend = [*phases, *["waiting"] * any(rank.waiting_s for rank in shown)]
@@ -110,7 +111,7 @@ def _rank_name(rank: Rank, ranks: Sequence[Rank]) -> str:
 
 
 def _stopped(rank: Rank) -> str:
-    last = [rank.last_seen, rank.last_location and layout.place(rank.last_location)]
+    last = [rank.last_seen, layout.place(rank.last_location) if rank.last_location else None]
     seen = f" Last seen: {', '.join(filter(None, last))}." if any(last) else ""
     return f"Rank {rank.rank} has no end, after {counted(rank.steps, 'step')}.{seen}"
 
@@ -125,7 +126,9 @@ def _rows(run: Run) -> Iterator[Section]:
         rows = [row for row in run.rows if row.kind == kind]
         if kind in ("action", "module"):
             totals = sorted((row.total_s for row in rows), reverse=True)[:_MOST_ROWS] or [0.0]
-            shown = imported_text.largest_branches(rows, max(totals[-1], _SMALLEST_ACTION * totals[0]))[: 3 * _MOST_ROWS]
+            shown = imported_text.largest_branches(rows, max(totals[-1], _SMALLEST_ACTION * totals[0]))[
+                : 3 * _MOST_ROWS
+            ]
         else:
             shown = (rows if kind == "line" else imported_text.ranked(rows, run))[:_MOST_ROWS]
         if shown:
@@ -146,10 +149,15 @@ def _row_table(kind: str, rows: Sequence[Row]) -> Table:
     }
     columns = {name: cells for name, cells in columns.items() if any(cells)}
     lines = [
-        Line(layout.row_name(row), cells, depth=row.depth, literal=True)
+        Line(_row_name(row), cells, depth=row.depth, literal=True)
         for row, *cells in zip(rows, *columns.values(), strict=True)
     ]
     return Table([kind.capitalize(), *columns], lines)
+
+
+def _row_name(row: Row) -> str:
+    # A kernel's name ends in pages of template arguments.
+    return layout.shorten(row.name, _LONGEST_KERNEL) if row.kind == "kernel" else layout.row_name(row)
 
 
 def _slowest(run: Run) -> Section:
@@ -173,6 +181,6 @@ def _settings(run: Run) -> Section:
             ],
             figures=False,
         )
-        for title, values in (("Work in a step", run.work), ("Setting", {**command, **run.settings}))
+        for title, values in (("Work in a step", run.work), (SETTINGS, {**command, **run.settings}))
     ]
-    return Section("Settings", tables, folded=True)
+    return Section(SETTINGS, tables, folded=True)

@@ -110,9 +110,9 @@ def _lanes(run: Run, series: _Series) -> Iterator[tuple[str, Sequence[Piece]]]:
 
     warm_up = run.steady.warmup_steps if run.steady else 0
     lanes = {
-        "warm-up": [Piece("other", 0, warm_up / series.steps, counted(warm_up, "step"))] if warm_up else [],
-        "profiled": series.lane("other", lambda w: w.steps * w.set_aside, lambda _: "slowed by torch.profiler"),
-        "epoch end": series.lane("epoch", lambda window: window.epochs, lambda count: counted(count, "epoch")),
+        "warm-up": [Piece("level", 0, warm_up / series.steps, counted(warm_up, "step"))] if warm_up else [],
+        "profiled": series.lane("level", lambda w: w.steps * w.set_aside, lambda _: "slowed by torch.profiler"),
+        "new epoch": series.lane("level", lambda window: window.epochs, lambda count: counted(count, "epoch")),
         "validation": series.lane("validation", lambda w: w.phases().get("validation", 0.0), duration),
         "checkpoint": series.lane("checkpoint", saving_s, duration),
     }
@@ -147,5 +147,7 @@ def _counter(run: Run, name: str, title: str, label: Callable[[float], str]) -> 
             for at, (_, value) in zip(columns, readings, strict=True)
             for x in (at.start, at.start + at.width)
         ]
-        summary = f"{title}: {label(readings[0][1])} at first, {label(readings[-1][1])} at last, {label(highest)} at most"
+        summary = (
+            f"{title}: {label(readings[0][1])} at first, {label(readings[-1][1])} at last, {label(highest)} at most"
+        )
         yield Chart(summary, series.ticks(), y_ticks, columns, [("level", edge)])
