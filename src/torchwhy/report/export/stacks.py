@@ -52,5 +52,5 @@ def nested_actions(run: Run) -> list[Stack]:
 
 def refuse(run: Run, reason: str) -> NoReturn:
     if run.format == "trace":
-        reason = "opens in Perfetto and speedscope as it is, with every event"
+        reason = "opens in Perfetto as it is, with every event, and is not converted"
     raise TorchwhyError(f"{run.name} is {FORMATS.get(run.format, 'a recording')}, which {reason}.")
