@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from click import unstyle
 
 from .errors import TorchwhyError
-from .launch.folder import unused_folder
+from .launch.folder import job_folder
 from .model import Row, Run
 from .probe.hooks.imports import LIGHTNING_PACKAGES
 from .probe.hooks.lightning_actions import classify
@@ -73,9 +73,9 @@ class Profiler(_Base):  # type: ignore[misc]
     def _begin_recording(self) -> None:
         folder = None
         if active_session() is None and self.dirpath and "://" not in str(self.dirpath):
-            parts = (self._stage, self.filename, "torchwhy", self._local_rank)
+            parts = (self._stage, self.filename, "torchwhy")
             name = "-".join(str(part) for part in parts if part is not None).replace(os.sep, "_")
-            folder = unused_folder(Path(self.dirpath) / name)
+            folder = job_folder(Path(self.dirpath) / name)
         self._recording = self._last = Recording(folder, self.operators).__enter__()
         session, trainer = active_session(), getattr(getattr(self, "_lightning_module", None), "trainer", None)
         if session is None or trainer is None:
@@ -138,7 +138,8 @@ class Profiler(_Base):  # type: ignore[misc]
             run = self.result or Run("torchwhy", None, None, {})
         except TorchwhyError as error:
             return f"torchwhy has no report: {error}\n"
-        if not run.rows and not self._spans_outside:
+        left_to_rank_0 = run.work.get("rank") and not run.ranks[1:]
+        if left_to_rank_0 or not (run.rows or self._spans_outside):
             return ""
         run = replace(run, rows=(*run.rows, *self._spans_outside.values()))
         title = f"{self._stage.upper()} " if self._stage else ""

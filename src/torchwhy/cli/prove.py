@@ -47,13 +47,13 @@ def prove(
       torchwhy prove baseline --try num_workers=0,2,4
       torchwhy prove --try matmul_precision=high --yes
     """
-    from ..report import as_json, proof_text
+    from ..report import formats
 
     protect_sources(file, recording)
     check_writable(file)
     proof, stopped = prove_recording(recording, tries, line, steps, ask=not yes)
     if proof is not None:
-        show(as_json.render_proof(proof) if form == "json" else "\n" + proof_text.render(proof), file)
+        show(formats.render(proof, form), file)
     if stopped:
         sys.exit(130)
 
@@ -85,6 +85,7 @@ def prove_recording(
         return _run_experiments(proof, experiment.Prover(job, new_folder("prove").resolve(), _progress), ideas, job)
     finally:
         os.chdir(here)
+        show("\n", err=True)
 
 
 def _announce(job: "Job", ideas: Sequence["Idea"]) -> None:

@@ -11,7 +11,7 @@ from typing import IO
 
 from ..errors import TorchwhyError
 from ..probe import records
-from .folder import create_folder, write_manifest
+from .folder import create_folder, discard_folder, write_manifest
 from .signals import relaying
 
 _SHIM = Path(records.__file__).parent / "boot"
@@ -60,8 +60,7 @@ def record_command(
                 command, env=environment, stdin=stdin, stdout=output, stderr=output, close_fds=False
             )
         except OSError as error:
-            (folder / records.MANIFEST).unlink()
-            folder.rmdir()
+            discard_folder(folder, manifest)
             raise TorchwhyError(f"Cannot start {command[0]}: {error.strerror}.") from None
         while child.poll() is None:
             time.sleep(_POLL_S)
@@ -76,7 +75,8 @@ def record_command(
     status = 0 if stopped else child.returncode
     with suppress(OSError):  # If the folder has gone, reading it will say so.
         write_manifest(folder, {**manifest, "pid": child.pid, "ended": time.time(), "exit_status": status})
-        for marker in folder.glob(records.STOP_FILES):
+        # The other launchers of a job may not have seen them yet.
+        for marker in () if "member" in manifest else folder.glob(records.STOP_FILES):
             marker.unlink()
     return Outcome(folder, status, stopped, tuple(relay.received), timed_out)
 

@@ -10,6 +10,8 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any, Iterable, Iterator
 
+from .records import SPEED_VARIABLES
+
 _TORCH_STATE = {
     "anomaly_detection": "is_anomaly_enabled",
     "deterministic_algorithms": "are_deterministic_algorithms_enabled",
@@ -23,10 +25,6 @@ _TORCH_STATE = {
     "cudnn.allow_tf32": "_C._get_cudnn_allow_tf32",
     "mkldnn.enabled": "backends.mkldnn.enabled",
 }
-_ENVIRONMENT = (
-    "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "CUDA_LAUNCH_BLOCKING", "CUBLAS_WORKSPACE_CONFIG",
-    "PYTORCH_CUDA_ALLOC_CONF", "TORCH_DISTRIBUTED_DEBUG", "TORCHDYNAMO_DISABLE", "NVIDIA_TF32_OVERRIDE",
-)  # fmt: skip
 _LOADER_OPTIONS = ("batch_size", "num_workers", "persistent_workers", "prefetch_factor", "pin_memory", "drop_last")
 _MOST_TENSORS = 16
 
@@ -51,7 +49,7 @@ def read_attributes(owner: object, paths: Mapping[str, str], call: bool = False)
 
 def torch_settings(torch: Any) -> dict[str, Any]:
     settings = read_attributes(torch, _TORCH_STATE, call=True)
-    settings.update({f"env.{name}": os.environ[name] for name in _ENVIRONMENT if name in os.environ})
+    settings.update({f"env.{name}": os.environ[name] for name in SPEED_VARIABLES if name in os.environ})
     settings["processes_on_host"] = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     return settings
 

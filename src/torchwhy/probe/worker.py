@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import glob
 import os
+import platform
 import sys
 import threading
 import time
@@ -27,7 +28,8 @@ class WorkerRecorder:
     def __init__(self, folder: str, dataset: str, length: int | None) -> None:
         self._timeline = Timeline()
         self._writer = Writer(folder, records.WORKER_FILES)
-        self._writer.add("header", format=records.FORMAT, pid=os.getpid(), started=time.time())
+        place = {"pid": os.getpid(), "parent": os.getppid(), "host": platform.node()}
+        self._writer.add("header", format=records.FORMAT, started=time.time(), **place)
         self._writer.add("work", step=0, values={"dataset": dataset, "dataset_length": length})
         self._writer.add("span", id=0, parent=None, name="worker", phase="data", scope="step")
         self._sampler = Sampler(self._timeline, StackTable(self._writer, CodeIndex(self._writer)))

@@ -139,6 +139,7 @@ class _Reader:
         self._stacks: dict[int, tuple[Frame, ...]] = {}
         self._tick: tuple[int, float, int, dict[str, float]] | None = None
         self._has_header = False
+        self._counted_aside = dict.fromkeys(("full_collections", "waited_for_core_s"), 0.0)
 
     def take(self, line: bytes, only: Collection[str]) -> None:
         if not line.strip():
@@ -192,12 +193,21 @@ class _Reader:
         )
         counters = {name: _amount(value) for name, value in record.get("counters", {}).items()}
         steps, epochs, set_aside = _count(record["steps"]), _count(record["epochs"]), bool(record.get("set_aside"))
+        self._leave_out_of(counters, set_aside)
         device = {self._spans[span]: DeviceTiming(*map(_amount, times)) for span, *times in record.get("device", ())}
         waits = tuple((_count(step), _amount(time)) for step, time in record.get("waits", ()))
         timed_steps, batch, self._batch = _count(record.get("timed_steps", 0)), self._batch, ()
         self._process.windows.append(
             Window(steps, epochs, spans, samples, counters, False, set_aside, timed_steps, device, waits, batch)
         )
+
+    def _leave_out_of(self, counters: dict[str, float], set_aside: bool) -> None:
+        """The counts stand still in windows that are set aside, or the steady ones around them would be charged."""
+        before = self._process.windows[-1].counters if self._process.windows else {}
+        for name in self._counted_aside.keys() & counters.keys():
+            if set_aside and name in before:
+                self._counted_aside[name] = counters[name] - before[name]
+            counters[name] -= self._counted_aside[name]
 
     def _read_tick(self, record: Json) -> None:
         if where := record.get("where"):

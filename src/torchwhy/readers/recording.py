@@ -134,7 +134,7 @@ def _run(
         wall_s=sum(phases.values()),
         steps=len(steps),
         phases=phases,
-        rows=(*_stopwatch_rows(process, part), *(row for window, row in process.operators if window in part)),
+        rows=(*_stopwatch_rows(process, part), *_operator_rows(process, part)),
         settings=settings,
         work=work,
         warnings=(*notes, *process.warnings, *_endings(manifest, process, complete, windows)),
@@ -245,6 +245,12 @@ def _stopwatch_rows(process: Process, part: range) -> tuple[Row, ...]:
             calls, seconds = totals.get(name, (0, 0.0))
             totals[name] = Timing(calls + timing.calls, seconds + timing.seconds)
     return tuple(Row("span", name, calls, seconds, None) for name, (calls, seconds) in totals.items())
+
+
+def _operator_rows(process: Process, part: range) -> list[Row]:
+    """The latest profile alone: its times are per step, so two would not add up."""
+    latest = max((window for window, _ in process.operators if window in part), default=None)
+    return [row for window, row in process.operators if window == latest]
 
 
 def _endings(manifest: Json, process: Process, complete: bool, windows: list[Window]) -> list[str]:

@@ -6,7 +6,7 @@ from click import style
 
 from ..model import Comparison, Finding, Part
 from ..model.units import counted, duration, percent, setting
-from . import layout
+from . import layout, operators_text
 from .hardware_text import scaling
 from .layout import WIDTH, paragraph, printable
 
@@ -143,7 +143,9 @@ def _table(comparison: Comparison, everything: bool) -> Iterator[str]:
     yield style(_row(Part("in all", comparison.base_step_s, comparison.new_step_s)), bold=True)
     if comparison.apart:
         yield from ["", _header("Apart from the step"), *map(_row, comparison.apart)]
-    if rows := [part for part in comparison.rows if _size(part) >= least_s][
+    if not comparison.base.imported:
+        yield from ["", *operators_text.changes(comparison, everything)]
+    elif rows := [part for part in comparison.rows if _size(part) >= least_s][
         : None if everything else _ROWS_ON_A_SCREEN
     ]:
         yield from ["", _header("Rows that both list, by their own time"), *map(_row, rows)]

@@ -7,7 +7,7 @@ from click import style
 
 from ..model import Finding, Row, Run
 from ..model.units import counted, duration, percent, setting
-from . import hardware_text, imported_text, layout
+from . import hardware_text, imported_text, layout, operators_text
 from .layout import paragraph, printable
 
 _FINDINGS_ON_A_SCREEN = 3
@@ -30,7 +30,7 @@ def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
         lines += _imported(run, tables)
         tables = {"settings"} & set(tables)
     else:
-        lines += _phases(run)
+        lines += [*_phases(run), "", *operators_text.tables(run, "functions" in tables)]
     lines += ["", *hardware_text.render(run, "actions" in tables)]
     lines += ["", *layout.warning_lines(run.warnings), ""]
     for name, table in (("actions", _actions), ("functions", _functions), ("settings", _settings), ("brief", _brief)):

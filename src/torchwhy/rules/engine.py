@@ -11,6 +11,7 @@ from .catalogue import all_rules
 from .cautions import cautions
 from .proven import with_proof
 from .rule import Claim, Evidence, Rule, Turn
+from .trainers import in_framework_terms
 
 # Fewer samples than this could be chance.
 FEWEST_HITS = 8
@@ -70,7 +71,7 @@ def claims(
             if finding is not None or keep_small:
                 for piece in () if claim.unpriced else claim.slices:
                     del free[piece]
-                yield rule, claim, finding
+                yield rule, claim, finding and in_framework_terms(finding, run)
 
 
 def _kind(piece: Slice) -> str:

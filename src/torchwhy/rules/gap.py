@@ -10,6 +10,7 @@ from ..model import Finding, Frame, Location
 from .catalogue import all_rules
 from .engine import FEWEST_HITS, claims, is_certain
 from .rule import Claim, Explanation, Gap, Rule, Turn
+from .trainers import in_framework_terms
 
 # Of the gap.
 _LEAST_SHARE = 0.1
@@ -120,6 +121,7 @@ def _finding(rule: Rule, offer: Explanation, gap: Gap, cost: float | None) -> Fi
         room = sum(gap.fast.phase_s(host) or 0.0 for host in (("forward", "other") if phase == "data" else ("other",)))
         certain = certain and room < (cost or 0.0) / 2
     finding = offer.claim.as_finding(rule.cause, "measured" if certain else "suspected")
+    finding = in_framework_terms(finding, gap.slow.run)
     if cost is None:
         return finding
     return replace(finding, step_cost_s=cost, cost_s=cost * (gap.slow.run.steps or 1), share=cost / gap.seconds)

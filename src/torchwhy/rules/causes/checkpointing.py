@@ -11,7 +11,10 @@ from ...model import Span
 from ...model.units import counted, duration, size
 from ..rule import Claim, Evidence, Rule, Turn
 
-_SAVES = ("torch.save", "Trainer.save_checkpoint", "Fabric.save", "safetensors.save_file")
+_SAVES = (
+    "torch.save", "Trainer.save_checkpoint", "Fabric.save", "safetensors.save_file", "Accelerator.save_state",
+    "Accelerator.save_model", "save_pretrained",
+)  # fmt: skip
 _BY_STEP = ("every_n_train_steps", "train_time_interval")
 
 
