@@ -25,7 +25,6 @@ from torchwhy.probe.session import Session
 from torchwhy.probe.writer import Writer
 
 STEPS = 4
-LANDING = pytest.mark.xfail(strict=True, reason="one failure loses every hook after it")
 
 
 @pytest.fixture(autouse=True)
@@ -170,7 +169,7 @@ def wait_for_a_call(monkeypatch, target):
     "target",
     [
         "sampler.read_stack",
-        pytest.param("windows.Windows.tick", marks=LANDING),
+        "windows.Windows.tick",
     ],
 )
 def test_a_failure_on_the_background_thread_is_reported(monkeypatch, target):
@@ -238,7 +237,6 @@ def all_features(job):
     return features(run.result)
 
 
-@LANDING
 @pytest.mark.parametrize(("job", "path", "may_lose"), PRIVATE, ids=[path.rpartition(".")[2] for _, path, _ in PRIVATE])
 def test_a_missing_private_attribute_loses_one_feature(job, path, may_lose):
     weights, expected = alone(job), all_features(job)
@@ -264,7 +262,6 @@ def test_a_missing_part_of_dynamo_loses_only_the_timing_of_compilation(monkeypat
     assert features(run.result) == expected and "torch._dynamo" in warning
 
 
-@LANDING
 def test_a_missing_query_loses_one_setting(monkeypatch):
     expected = all_features(plain)
     monkeypatch.delattr(torch.autograd, "_profiler_enabled")
@@ -274,9 +271,7 @@ def test_a_missing_query_loses_one_setting(monkeypatch):
     assert len(turned_off(run.result)) == 1
 
 
-@pytest.mark.parametrize(
-    "version", ["99.0.0", pytest.param("3.0rc1", marks=LANDING), pytest.param("unknown", marks=LANDING)]
-)
+@pytest.mark.parametrize("version", ["99.0.0", "3.0rc1", "unknown"])
 def test_an_unknown_version_is_taken_for_the_newest(monkeypatch, version):
     expected = all_features(lightning)
     monkeypatch.setattr(L.pytorch, "__version__", version)

@@ -89,7 +89,9 @@ def test_proves_a_findings_fix_and_stores_it_and_changes_no_file(job):
 
 
 def test_own_ideas_go_on_after_a_crash_and_winners_are_measured_together(job):
-    Path("train.py").write_text(Path("train.py").read_text().replace("torch.manual_seed(0)", "").replace("0.1)", "0.01)"))
+    Path("train.py").write_text(
+        Path("train.py").read_text().replace("torch.manual_seed(0)", "").replace("0.1)", "0.01)")
+    )
     tries = ("threads=3", "empty_cache=False", "matmul_precision=high", "gc_collect=False")
     proof = as_json("prove", "rec", "--yes", *(word for one in tries for word in ("--try", one)))
     crashed, idle, precision, _ = proof["experiments"]

@@ -26,6 +26,7 @@ class JobFacts:
         self._follow_gpu = follow_gpu
         self._torch = torch
         self._own_profile_function = own_profile_function
+        self._look_for_profilers = guard("its search for other profilers", self._find_profilers)
         self._look_for_subnormals = guard("its search for subnormal floats", self._find_subnormals)
         self.forget()
 
@@ -50,11 +51,14 @@ class JobFacts:
     def read_settings(self, recorder: Recorder) -> None:
         recorder.settings_due = False
         recorder.note("settings", describe.torch_settings(self._torch))
-        recorder.note("settings", {"other_profilers": machine.other_profilers(self._torch, self._own_profile_function)})
+        self._look_for_profilers(recorder)
         self._read_work(recorder)
         self._look_for_subnormals(recorder)
         if len(sys.modules) != self._modules_loaded:
             self._read_machine(recorder)
+
+    def _find_profilers(self, recorder: Recorder) -> None:
+        recorder.note("settings", {"other_profilers": machine.other_profilers(self._torch, self._own_profile_function)})
 
     def _find_subnormals(self, recorder: Recorder) -> None:
         optimizers = list(self.optimizers.values())

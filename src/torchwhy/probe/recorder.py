@@ -54,6 +54,7 @@ class Recorder:
         self._facts: dict[tuple[str, str], Any] = {}
         self._stopwatches: dict[str, list[float]] = {}
         self._sampler: Sampler | None = None
+        self._ticking = True
         self._running = False
         self._stopped = threading.Lock()
         self.thread = self._native_thread = 0
@@ -85,7 +86,7 @@ class Recorder:
             flush_at = 0.0
             while self._running:
                 if self.timeline.clock() >= flush_at:
-                    self.windows.tick(self.line_in(read_stack(self.thread)[0]) if self._sampler else None)
+                    self._tick()
                     self.writer.flush()
                     # More often at first, so that a short run which is killed still leaves something.
                     flush_at = self.timeline.clock() + (_FLUSH_S if self.windows.written > 64 else _FLUSH_S / 5)
@@ -101,6 +102,14 @@ class Recorder:
                 self.code.keep_source(path)
                 return {"file": path, "line": _line_at(code, offset), "function": code.co_name}
         return None
+
+    def _tick(self) -> None:
+        try:
+            if self._ticking:
+                self.windows.tick(self.line_in(read_stack(self.thread)[0]) if self._sampler else None)
+        except Exception as error:
+            self._ticking = False
+            self.fail("its notes of progress between windows", error)
 
     def _sample(self) -> None:
         if self._sampler is None:

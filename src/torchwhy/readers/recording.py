@@ -193,6 +193,9 @@ def _evaluated(process: Process) -> bool:
 
 def _why_nothing(folder: Path, manifest: Json, processes: list[Process]) -> str:
     if processes:
+        # The probe's own trouble, as with a Lightning that it does not know, is the likelier reason.
+        if trouble := [warning for process in processes for warning in process.warnings if "turned off" in warning]:
+            return f"No training step was recorded: {trouble[0]}"
         if not any(process.ended for process in processes):
             return "No training step was recorded: the run is still starting, or was killed as training began."
         return "No training step was recorded: the command imported torch, but ran no backward pass or Trainer."

@@ -6,6 +6,7 @@ They are all on classes: the Trainer, its callbacks and its profiler stay the ob
 from __future__ import annotations
 
 import inspect
+import re
 import sys
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, Callable
@@ -45,7 +46,9 @@ class LightningHooks:
         self._session = session
         self._patcher = patcher
         self._package = package
-        self._version = tuple(int(part) for part in package.__version__.split(".")[:2])
+        # A version that cannot be read is taken for a new one.
+        known = re.match(r"([1-9]\d*)\.(\d+)", str(getattr(package, "__version__", "")))
+        self._version = (int(known[1]), int(known[2])) if known else (2, 0)
         self._trainers: dict[int, Any] = {}
         self._hook_trainer = patcher.guard("its hooks on callbacks and loggers", self._hook_parts)
         self._settings = patcher.guard("its reading of the Trainer's settings", _settings)
@@ -53,26 +56,36 @@ class LightningHooks:
         self._open_save = span_opener(session, "Trainer.save_checkpoint", "checkpoint")
         self.on_failure: list[Callable[[], None]] = []
 
-        patcher.around(package.Trainer, "_run", lambda args: self.begin_stage(args[0]), self._end_stage)
+        with patcher.feature("its timing of the Trainer's stages"):
+            patcher.around(package.Trainer, "_run", lambda args: self.begin_stage(args[0]), self._end_stage)
         patcher.around(package.Trainer, "save_checkpoint", self._begin_save, self._end_save)
-        patcher.around(package.Trainer, "_teardown", self._tearing_down)
+        if self._version >= (1, 6):
+            with patcher.feature("its report on a failed stage"):
+                patcher.around(package.Trainer, "_teardown", self._tearing_down)
         # A helper of `Trainer.__init__`: a wrapper on the constructor itself would move its warnings' lines.
-        connector = self._class("trainer.connectors.data_connector", "DataConnector")
-        patcher.around(connector, "__init__", self._created)
-        patcher.around(self._class("loops", "FitLoop"), "run", self._begin_fit, self._end_loop)
-        patcher.around(self._class("loops", "TrainingEpochLoop"), "advance", self._begin_step, self._end_step)
-        patcher.around(self._class("loops", "TrainingEpochLoop"), "run", self._begin_epoch)
+        with patcher.feature("its search for the Trainer's line"):
+            connector = self._class("trainer.connectors.data_connector", "DataConnector")
+            patcher.around(connector, "__init__", self._created)
+        with patcher.feature("its hook on Lightning's FitLoop"):
+            patcher.around(self._class("loops", "FitLoop"), "run", self._begin_fit, self._end_loop)
+        with patcher.feature("its count of Lightning's steps"):
+            patcher.around(self._class("loops", "TrainingEpochLoop"), "advance", self._begin_step, self._end_step)
+            patcher.around(self._class("loops", "TrainingEpochLoop"), "run", self._begin_epoch)
         for loop in ("EvaluationLoop", "PredictionLoop"):
-            patcher.around(self._class("loops", loop), "run", self._begin_evaluation, self._end_loop)
+            with patcher.feature(f"its timing of Lightning's {loop}"):
+                patcher.around(self._class("loops", loop), "run", self._begin_evaluation, self._end_loop)
         patcher.time(session, package.LightningModule, "log", "self.log", "logging")
-        for name in _LOGGING_CALLS:
+        with patcher.feature("its timing of the Trainer's logging"):
             connector = self._class("trainer.connectors.logger_connector", "LoggerConnector")
-            patcher.time(session, connector, name, f"[Trainer]{name}", "logging")
+            for name in _LOGGING_CALLS:
+                patcher.time(session, connector, name, f"[Trainer]{name}", "logging")
         if self._version == (1, 6):  # The one version that does not announce fetches.
             fetcher = self._class("utilities.fetching", "AbstractDataFetcher")
             patcher.time(session, fetcher, "__next__", "train_dataloader_next", "data")
-        pass_through = self._class("profilers" if self._version >= (1, 7) else "profiler", "PassThroughProfiler")
-        self.actions = ActionHooks(session, patcher, pass_through, bare_hooks=self._version < (1, 7))
+        self.actions = ActionHooks(session, patcher, bare_hooks=self._version < (1, 7))
+        with patcher.feature("its timing of Lightning's actions"):
+            module = "profilers" if self._version >= (1, 7) else "profiler"
+            self.actions.stand_in_for(self._class(module, "PassThroughProfiler"))
 
     def _class(self, module: str, name: str) -> Any:
         """Lightning 2.0 put an underscore before most of these names."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 from ..recorder import Recorder
 from ..timeline import Span
@@ -15,30 +16,31 @@ if TYPE_CHECKING:
 
 
 class ActionHooks:
-    def __init__(self, session: Session, patcher: patching.Patcher, pass_through: Any, bare_hooks: bool) -> None:
+    def __init__(self, session: Session, patcher: patching.Patcher, bare_hooks: bool) -> None:
         self._session = session
         self._patcher = patcher
-        self._pass_through = pass_through
+        self._pass_through: Any = None
         self._bare_hooks = bare_hooks
         self._user_starts: dict[str, float] = {}
         self.callback_phases: dict[str, str] = {}
         self._find_span = patcher.guard("its reading of Lightning's actions", self._classify)
         self.start_action = patcher.guard("its reading of Lightning's actions", self._start)
         self.stop_action = patcher.guard("its reading of Lightning's actions", self._stop)
-        self._hook_pass_through()
+        self.profile: Callable[[Any, str], Any] = lambda _profiler, action_name: nullcontext(action_name)
 
     def listen_to(self, profiler: Any) -> None:
         """Hook a profiler class other than the default, which goes on doing its own work."""
-        if profiler is not self._pass_through and not hasattr(profiler, "reports_to_torchwhy"):
+        if self._pass_through not in (None, profiler) and not hasattr(profiler, "reports_to_torchwhy"):
             if profiler.profile is self.profile:  # A subclass of the default, whose own start and stop must run.
                 self._patcher.replace(profiler, "profile", self._default_profile)
             for name, hook in (("start", self._start), ("stop", self._stop)):
                 if getattr(profiler, name) is not getattr(self._pass_through, name):
                     self._patcher.around(profiler, name, hook)
 
-    def _hook_pass_through(self) -> None:
+    def stand_in_for(self, pass_through: Any) -> None:
         """Stand in for the default profiler. Its generator costs more per action than a span of ours does."""
-        session, find_span, original = self._session, self._find_span, self._pass_through.profile
+        session, find_span, original = self._session, self._find_span, pass_through.profile
+        self._pass_through = pass_through
 
         def start(profiler: Any, action_name: str) -> None:
             self.start_action((profiler, action_name))

@@ -51,14 +51,17 @@ class LoaderHooks:
         self._loader_facts = patcher.guard("its description of loaders", self._describe)
         self._tensors_in = patcher.guard("its description of batches", describe.tensors_in)
         self._look_for_subnormals = patcher.guard("its search for subnormal floats", self._find_subnormals)
-        fetcher = sys.modules["torch.utils.data._utils.fetch"]._BaseDatasetFetcher
-        patcher.around(fetcher, "__init__", self._worker_ready)
-        module = sys.modules["torch.utils.data.dataloader"]
-        patcher.around(module.DataLoader, "__init__", self._created)
-        patcher.around(module.DataLoader, "__iter__", self._begin_iteration, self._end_iteration)
-        patcher.around(module._BaseDataLoaderIter, "__next__", self._begin_fetch, self._end_fetch)
-        workers = module._MultiProcessingDataLoaderIter
-        patcher.time(session, workers, "_shutdown_workers", "stop workers", "data", "epoch")
+        with patcher.feature("its sampling of loader workers"):
+            fetcher = sys.modules["torch.utils.data._utils.fetch"]._BaseDatasetFetcher
+            patcher.around(fetcher, "__init__", self._worker_ready)
+        module = sys.modules[torch.utils.data.DataLoader.__module__]
+        with patcher.feature("its timing of loaders"):
+            patcher.around(module.DataLoader, "__init__", self._created)
+            patcher.around(module.DataLoader, "__iter__", self._begin_iteration, self._end_iteration)
+            patcher.around(module._BaseDataLoaderIter, "__next__", self._begin_fetch, self._end_fetch)
+        with patcher.feature("its timing of the end of loader workers"):
+            workers = module._MultiProcessingDataLoaderIter
+            patcher.time(session, workers, "_shutdown_workers", "stop workers", "data", "epoch")
 
     def _worker_ready(self, _args: object) -> None:
         worker = self._torch.utils.data.get_worker_info()

@@ -27,7 +27,11 @@ class Peek:
     def __init__(self, session: Session, patcher: Patcher, torch: Any) -> None:
         self._session = session
         self._torch = torch
-        self._module_call = torch.nn.Module._call_impl.__code__
+        self._module_call = None
+        with patcher.feature("its look at the model's inputs"):
+            self._module_call = torch.nn.Module._call_impl.__code__
+        # Python hands what a profile function raises to the script.
+        self._end_early = patcher.guard("its count of readbacks", self._finish)
         self._look = patcher.guard("its look at the model's inputs", self._describe)
         self._count = patcher.guard("its count of readbacks", self._count_readback)
         self.callback = self._on_event
@@ -69,12 +73,12 @@ class Peek:
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         self._events_left -= 1
         if event == "c_call":
-            if argument.__name__ in _READBACKS:
+            if getattr(argument, "__name__", "") in _READBACKS:
                 self._count(frame, argument)
         elif event == "call" and frame.f_code is self._module_call and not self._saw_model:
             self._look(frame)
         if self._events_left <= 0:
-            self._finish()
+            self._end_early()
 
     def _count_readback(self, frame: FrameType, method: Any) -> None:
         tensor, code = getattr(method, "__self__", None), self._session.recorder.code

@@ -40,20 +40,25 @@ class TorchHooks:
         self.forget()
 
         patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call)
-        self._hook_optimizers()
+        with patcher.feature("its timing of optimizers"):
+            self._hook_optimizers()
         patcher.time(session, torch.optim.Optimizer, "zero_grad", "zero_grad", "optimizer")
         patcher.time(session, torch.nn.Module, "zero_grad", "zero_grad", "optimizer")
         for name in ("clip_grad_norm_", "clip_grad_value_"):
-            patcher.time(session, torch.nn.utils.clip_grad, name, name, "optimizer")
-            patcher.alias(torch.nn.utils, torch.nn.utils.clip_grad, name)
+            with patcher.feature(f"its timing of {name}"):
+                patcher.time(session, torch.nn.utils.clip_grad, name, name, "optimizer")
+                patcher.alias(torch.nn.utils, torch.nn.utils.clip_grad, name)
         self._train_code = torch.nn.Module.train.__code__
         patcher.around(torch.nn.Module, "train", self._set_mode)
-        patcher.around(torch.serialization, "save", self._begin_save, self._end_save)
-        patcher.alias(torch, torch.serialization, "save")
-        patcher.time(session, torch.cuda.memory, "empty_cache", "empty_cache", None)
-        patcher.alias(torch.cuda, torch.cuda.memory, "empty_cache")
+        with patcher.feature("its timing of torch.save"):
+            patcher.around(torch.serialization, "save", self._begin_save, self._end_save)
+            patcher.alias(torch, torch.serialization, "save")
+        with patcher.feature("its timing of empty_cache"):
+            patcher.time(session, torch.cuda.memory, "empty_cache", "empty_cache", None)
+            patcher.alias(torch.cuda, torch.cuda.memory, "empty_cache")
         patcher.around(torch, "set_anomaly_enabled", self._set_anomaly)
-        self._keep_scriptable(torch.autograd.backward, torch.save)
+        with patcher.feature("its support for scripting calls to backward and save"):
+            self._keep_scriptable(torch.autograd.backward, torch.save)
 
     def _keep_scriptable(self, *wrappers: Any) -> None:
         """TorchScript knows these functions by identity, and would try to compile a wrapper's source."""

@@ -14,6 +14,8 @@ from ..rule import Claim, Evidence, Rule, Turn
 def check(evidence: Evidence) -> Iterator[Claim]:
     def function_of(piece: Slice) -> tuple[str, str] | None:
         frame = piece.own_frame
+        if piece.passes_through("torch/distributed/"):  # The wait for the other ranks to start.
+            return None
         importing = any("importlib" in called.module for called in piece.called_frames)
         if frame is None or importing or piece.span.scope != "startup" or piece.span.phase in ("checkpoint", "compile"):
             return None
