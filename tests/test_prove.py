@@ -99,6 +99,7 @@ def test_own_ideas_go_on_after_a_crash_and_winners_are_measured_together(job):
     assert "three is a crowd" in crashed["problem"]
     assert "changes nothing here" in idle["problem"]
     assert (precision["verdict"], precision["cause"], precision["loss_change"]) == ("faster", None, None)
+    assert "train.py changed after the recording" in proof["warnings"][-1]
     assert proof["together"]["change"] == "matmul_precision=high gc_collect=False"
     assert proof["together"]["speedup"] > precision["speedup"]
 
@@ -229,7 +230,8 @@ def test_changes_for_a_whole_plain_run():
 
 
 LIGHTNING = """
-    import glob, json, pytorch_lightning as L, torch
+    import glob, json, numpy, pytorch_lightning as L, torch
+    numpy.Inf = numpy.inf  # For Lightning 1.5.
     from torch.utils.data import DataLoader
     counts = {"noisy": 0, "validated": 0}
 

@@ -179,4 +179,5 @@ def test_demo_finds_its_faults():
     assert done.returncode == 0, done.stderr
     assert {finding.cause for finding in load().findings} == {"anomaly-detection", "slow-input"}
     assert "detect_anomaly=True" in done.stdout
+    assert [one.change for one in load().experiments if one.speedup > 1] == ["anomaly_detection=False"]
     assert max(map(len, done.stdout.splitlines())) <= 80

@@ -78,6 +78,7 @@ def prove_recording(
     if ask and not _agreed():
         complain("Nothing was run.")
         return None, False
+    proof = replace(proof, warnings=tuple(experiment.cautions(job)))
     here = Path.cwd()
     os.chdir(job.directory)
     try:
@@ -146,5 +147,5 @@ def _run_experiments(proof: "Proof", prover: "Prover", ideas: Sequence["Idea"], 
             stored.write(as_json.render_proof(proof))
     except KeyboardInterrupt:
         left = ", ".join(map(str, ideas[len(proof.experiments) :])) or "the winners together"
-        return replace(proof, warnings=(f"It was stopped before it had measured {left}.",)), True
+        return replace(proof, warnings=(*proof.warnings, f"It was stopped before it had measured {left}.")), True
     return proof, False

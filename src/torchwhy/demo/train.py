@@ -1,7 +1,5 @@
 """Learn to tell the pitch of a noisy tone. The faults in this script are there for torchwhy to find."""
 
-import sys
-
 import lightning as L
 import torch
 from torch import nn
@@ -45,7 +43,8 @@ def main() -> None:
         accelerator="cpu",
         max_epochs=1,
         detect_anomaly=True,
-        default_root_dir=sys.argv[1],
+        logger=False,
+        enable_checkpointing=False,
         enable_progress_bar=False,
     )
     trainer.fit(PitchClassifier(), DataLoader(Tones(), batch_size=32, shuffle=True))

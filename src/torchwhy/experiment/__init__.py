@@ -1,9 +1,20 @@
 """Run commands repeatedly, in an order that lets their times be judged, and with the user's files guarded."""
 
-from .job import Job, job_of
+from .job import Job, cautions, job_of
 from .prove import Prover, expected_s
 from .race import race, resolve_line
 from .settings import Idea, ideas_for
 from .store import ProofFile
 
-__all__ = ["Idea", "Job", "ProofFile", "Prover", "expected_s", "ideas_for", "job_of", "race", "resolve_line"]
+__all__ = [
+    "Idea",
+    "Job",
+    "ProofFile",
+    "Prover",
+    "cautions",
+    "expected_s",
+    "ideas_for",
+    "job_of",
+    "race",
+    "resolve_line",
+]

@@ -2,19 +2,26 @@
 
 import math
 import os
+import statistics
 import time
-from collections.abc import Mapping
+import tokenize
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from ..errors import TorchwhyError
 from ..model import Run, Steady
+from ..model.units import percent
 from ..probe import records
-from ..probe.masking import MASK
+from ..probe.masking import MASK, mask_source
 from .race import resolve_line
 from .rerun import check_guardable
 
 _SIGN_OF_LIFE_S = 10.0
+_BUSY = 0.6
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,26 @@ def job_of(run: Run, line: str | None, steps: int | None) -> Job:
     most = min(steps or math.inf, (run.steps or 0) if ran_to_end else math.inf)
     directory = Path.cwd() if line is not None else Path(run.directory or ".")
     return Job(run, run.steady, command, directory, variables, most)
+
+
+def cautions(job: Job) -> Iterator[str]:
+    """Reasons why what is measured now may not hold for the recorded run."""
+    cores = psutil.Process().cpu_affinity() if hasattr(psutil.Process, "cpu_affinity") else None
+    loads = psutil.cpu_percent(interval=0.3, percpu=True)
+    busy = statistics.mean(load for core, load in enumerate(loads) if core in (cores or [core])) / 100
+    if busy > _BUSY:
+        yield f"The machine was {percent(busy)} busy beforehand, which widens the intervals and can change the gains."
+    edited = [path for path, text in job.run.code.items() if _text_now(path) not in (None, text)]
+    if edited:
+        yield f"{', '.join(map(os.path.basename, edited))} changed after the recording, and was rerun as it is now."
+
+
+def _text_now(path: str) -> str | None:
+    with suppress(OSError, SyntaxError, ValueError):
+        if os.path.isfile(path):
+            with tokenize.open(path) as file:
+                return mask_source(file.read())
+    return None
 
 
 def _recorded_command(run: Run) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from ..model.units import counted, duration, gain, percent
 from . import layout
 from .layout import paragraph, printable
 
+NEEDS_AN_EDIT = "That needs a change of code. Edit a copy, then: torchwhy race OLD.py NEW.py"
 _ROUNDING = 1e-4
 
 
@@ -28,9 +29,6 @@ def render(proof: Proof, hint: str = "") -> str:
     for experiment in proof.winners:
         lines += ["", *_edit(experiment)]
     return layout.page([*lines, "", style(printable(hint), dim=True) if hint else ""])
-
-
-NEEDS_AN_EDIT = "That takes a change of code. Make it in a copy, then: torchwhy race OLD.py NEW.py"
 
 
 def outcome(experiment: Experiment) -> str:

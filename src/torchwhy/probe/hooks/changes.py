@@ -111,9 +111,11 @@ class Change:
         elif self.name == "flush_denormal":
             hold("set_flush_denormal", lambda: sys.float_info.min / 2 == 0)
         elif self.name == "empty_cache":
-            self._add(Skipped(torch.cuda, "empty_cache", self._in_training))
+            self._add(Skipped(torch.cuda.memory, "empty_cache", self._in_training))
+            torch.cuda.empty_cache = torch.cuda.memory.empty_cache
         elif self.name == "checkpoint_every_n_steps":
-            self._add(Skipped(torch, "save", self._plain_save_is_early))
+            self._add(Skipped(torch.serialization, "save", self._plain_save_is_early))
+            torch.save = torch.serialization.save
         elif self.name in _LOADER_ARGUMENTS:
             self._add(Argument(torch.utils.data.DataLoader, self.name, self.value, _settle_loader))
 
