@@ -27,9 +27,6 @@ from torchwhy.rules.proven import with_proof
 JOB = """
     import gc, os, time, torch
     torch.manual_seed(0)
-    collecting = False
-    gc.callbacks.append(lambda phase, info: phase == "start" and collecting and time.sleep(0.1))
-    gc.freeze()
 
     class Data(torch.utils.data.Dataset):
         def __len__(self):
@@ -43,12 +40,10 @@ JOB = """
         file.write(str(os.getpid()))
     for batch in torch.utils.data.DataLoader(Data(), batch_size=None):
         assert torch.get_num_threads() != 3, "three is a crowd"
-        time.sleep(0.02 if torch.get_float32_matmul_precision() == "highest" else 0.001)
+        time.sleep(0.002 if torch.get_float32_matmul_precision() == "highest" else 0)
         (weight @ batch).backward()
         weight.data -= 0.01 * weight.grad
-        collecting = True
         gc.collect()
-        collecting = False
 """
 
 
@@ -71,6 +66,11 @@ def edit_manifest(**fields):
     path.write_text(json.dumps({**json.loads(path.read_text()), **fields}))
 
 
+def edit_script(*replacements):
+    for old, new in replacements:
+        Path("train.py").write_text(Path("train.py").read_text().replace(old, new))
+
+
 def test_proves_a_findings_fix_and_stores_it_and_changes_no_file(job):
     before = snapshot()
     result = invoke("prove", input="y\n")
@@ -89,9 +89,8 @@ def test_proves_a_findings_fix_and_stores_it_and_changes_no_file(job):
 
 
 def test_own_ideas_go_on_after_a_crash_and_winners_are_measured_together(job):
-    Path("train.py").write_text(
-        Path("train.py").read_text().replace("torch.manual_seed(0)", "").replace("0.1)", "0.01)")
-    )
+    collect = "junk = []; junk.append(junk); del junk; time.sleep(0.04 * bool(gc.collect()))"
+    edit_script(("torch.manual_seed(0)", "gc.freeze()"), ("0.002 if", "0.06 if"), ("gc.collect()", collect))
     tries = ("threads=3", "empty_cache=False", "matmul_precision=high", "gc_collect=False")
     proof = as_json("prove", "rec", "--yes", *(word for one in tries for word in ("--try", one)))
     crashed, idle, precision, _ = proof["experiments"]
@@ -105,7 +104,7 @@ def test_own_ideas_go_on_after_a_crash_and_winners_are_measured_together(job):
 
 
 def test_a_loader_setting_takes_paired_runs(job):
-    Path("train.py").write_text(Path("train.py").read_text().replace("0.002", "0.03").replace("0.1)", "0.03)"))
+    edit_script(("sleep(0.002)", "sleep(0.04)"), ("gc.collect()", "time.sleep(0.04)"))
     (experiment,) = as_json("prove", "-y", "--try", "num_workers=1", "--steps", "11")["experiments"]
     assert (experiment["method"], experiment["pairs"], experiment["loss_change"]) == ("runs", 6, 0)
     assert "DataLoader(" in experiment["location"]["source"]

@@ -12,6 +12,7 @@ from ..errors import TorchwhyError
 from ..launch.folder import new_folder
 from .output import as_typed, complain, file_option, format_option, protect_sources, show
 from .reruns import check_writable, notice, warn_of_leftovers
+from .sources import complete_path
 
 if TYPE_CHECKING:
     from ..experiment import Idea, Job, Prover
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Measure what each fix gains, without editing your code.")
-@click.argument("recording", required=False)
+@click.argument("recording", required=False, shell_complete=complete_path)
 @click.option(
     "--try", "tries", multiple=True, metavar="NAME=VALUE", help="Test this in place of the findings' fixes. Repeatable."
 )

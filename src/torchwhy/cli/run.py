@@ -11,6 +11,7 @@ from ..launch import Outcome, record_command, resolve_command
 from ..launch.folder import gathers_report, holds_first_member
 from ..probe import records
 from .output import as_typed, complain, show, steps_option
+from .sources import complete_path
 
 
 class _KeepsTheScriptsWords(click.Command):
@@ -32,7 +33,9 @@ class _KeepsTheScriptsWords(click.Command):
 @click.option(
     "--operators", is_flag=True, help="Add time by operator and by module, from a few steps under torch.profiler."
 )
-@click.argument("words", nargs=-1, metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND")
+@click.argument(
+    "words", nargs=-1, metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND", shell_complete=complete_path
+)
 def run(folder: Path | None, steps: int | None, operators: bool, words: tuple[str, ...]) -> None:
     """Run a training script unchanged, and say why it is slow.
 

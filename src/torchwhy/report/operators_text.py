@@ -24,17 +24,21 @@ def tables(run: Run, everything: bool) -> Iterator[str]:
     on_device = any(row.device_s is not None for row in operators)
     yield from _operators(operators, on_device, everything)
     yield from _modules(modules, on_device, everything)
+    yield from [*paragraph(origin(run)), ""]
+
+
+def origin(run: Run) -> str:
     steps, step_s = run.signs.get("operator_steps"), run.signs.get("operator_step_s")
     if isinstance(steps, int) and isinstance(step_s, float):
         aside_s = sum(window.seconds() for window in run.windows if window.set_aside and window.steps)
-        yield from paragraph(
+        return (
             f"Operators and modules are from {counted(steps, 'step')} under torch.profiler, which took "
             f"{duration(step_s)} each. The profiled stretch, {duration(aside_s)} in all, is left out of the timings."
         )
-    yield ""
+    return ""
 
 
-def _time(seconds: float | None) -> str:
+def fine_duration(seconds: float | None) -> str:
     """Many an operator takes microseconds."""
     if seconds is None:
         return ""
@@ -58,7 +62,13 @@ def _operators(rows: Sequence[Row], on_device: bool, everything: bool) -> Iterat
     columns = 5 if on_device else 4
     yield style(_line("Operators, in each step", ("phase", "calls", "total", "self", "device")[:columns]), bold=True)
     for row in shown:
-        cells = (row.phase or "", f"{row.calls:,}", _time(row.total_s), _time(row.self_s), _time(row.device_s))
+        cells = (
+            row.phase or "",
+            f"{row.calls:,}",
+            fine_duration(row.total_s),
+            fine_duration(row.self_s),
+            fine_duration(row.device_s),
+        )
         yield _line(row.name, cells[:columns])
     yield from _rest(len(ranked) - len(shown), "operator")
 
@@ -81,7 +91,7 @@ def _modules(rows: Sequence[Row], on_device: bool, everything: bool) -> Iterator
     for name, both in passes.items():
         if name in shown:
             row = next(iter(both.values()))
-            times = [_time(cost(both[phase])) if phase in both else "" for phase in ("forward", "backward")]
+            times = [fine_duration(cost(both[phase])) if phase in both else "" for phase in ("forward", "backward")]
             yield _line(name.rpartition(".")[2], (f"{row.calls:,}" if row.calls else "", *times), row.depth)
     yield from _rest(len(passes) - len(shown), "module")
 
@@ -106,5 +116,5 @@ def changes(comparison: Comparison, everything: bool) -> Iterator[str]:
 
 def _change(part: Part) -> str:
     gap_s = part.gap_s or 0.0
-    sides = (_time(seconds) if seconds else "none" for seconds in (part.base_s, part.new_s))
-    return _line(part.name, (*sides, f"{'-' if gap_s < 0 else '+'}{_time(abs(gap_s))}"))
+    sides = (fine_duration(seconds) if seconds else "none" for seconds in (part.base_s, part.new_s))
+    return _line(part.name, (*sides, f"{'-' if gap_s < 0 else '+'}{fine_duration(abs(gap_s))}"))
