@@ -12,6 +12,7 @@ from ..errors import TorchwhyError
 from ..launch.folder import new_folder
 from .output import as_typed, complain, file_option, format_option, protect_sources, show
 from .reruns import check_writable, notice, warn_of_leftovers
+from .sources import complete_path
 
 if TYPE_CHECKING:
     from ..experiment import Idea, Job, Prover
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Measure what each fix gains, without editing your code.")
-@click.argument("recording", required=False)
+@click.argument("recording", required=False, shell_complete=complete_path)
 @click.option(
     "--try", "tries", multiple=True, metavar="NAME=VALUE", help="Test this in place of the findings' fixes. Repeatable."
 )
@@ -47,13 +48,13 @@ def prove(
       torchwhy prove baseline --try num_workers=0,2,4
       torchwhy prove --try matmul_precision=high --yes
     """
-    from ..report import as_json, proof_text
+    from ..report import formats
 
     protect_sources(file, recording)
     check_writable(file)
     proof, stopped = prove_recording(recording, tries, line, steps, ask=not yes)
     if proof is not None:
-        show(as_json.render_proof(proof) if form == "json" else "\n" + proof_text.render(proof), file)
+        show(formats.render(proof, form), file)
     if stopped:
         sys.exit(130)
 
@@ -78,6 +79,7 @@ def prove_recording(
     if ask and not _agreed():
         complain("Nothing was run.")
         return None, False
+    proof = replace(proof, warnings=tuple(experiment.cautions(job)))
     here = Path.cwd()
     os.chdir(job.directory)
     try:
@@ -85,6 +87,7 @@ def prove_recording(
         return _run_experiments(proof, experiment.Prover(job, new_folder("prove").resolve(), _progress), ideas, job)
     finally:
         os.chdir(here)
+        show("\n", err=True)
 
 
 def _announce(job: "Job", ideas: Sequence["Idea"]) -> None:
@@ -145,5 +148,5 @@ def _run_experiments(proof: "Proof", prover: "Prover", ideas: Sequence["Idea"], 
             stored.write(as_json.render_proof(proof))
     except KeyboardInterrupt:
         left = ", ".join(map(str, ideas[len(proof.experiments) :])) or "the winners together"
-        return replace(proof, warnings=(f"It was stopped before it had measured {left}.",)), True
+        return replace(proof, warnings=(*proof.warnings, f"It was stopped before it had measured {left}.")), True
     return proof, False
