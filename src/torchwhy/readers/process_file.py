@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from ..model.run import DeviceTiming
 from ..probe import records
 
 Json = dict[str, Any]
+Lines = Iterable[tuple[int, bytes]]
 
 # Facts that rules do arithmetic on.
 _NUMBERS = {
@@ -24,7 +25,10 @@ _NUMBERS = {
 }  # fmt: skip
 _WORD_LISTS = {"other_profilers", "cpu.fast_dtypes", "trainer.loggers"}
 
-_LINE_START = b'{"type":"'
+
+# Warm-up is sought among the first.
+_WINDOWS_KEPT_APART = 40
+_WINDOWS_AS_ONE = 8
 
 
 class LastSeen(NamedTuple):
@@ -79,19 +83,26 @@ class Process:
         return values
 
 
-def read_process(path: Path, only: Collection[str] = (), with_samples: bool = True) -> Process:
-    """`only` names the kinds of record to read. It and `with_samples` save time where there are many files."""
-    reader = _Reader()
-    reader.with_samples = with_samples
-    wanted = tuple(_LINE_START + f'{kind}"'.encode() for kind in only)
-    unwanted = (_LINE_START,) if only else () if with_samples else (_LINE_START + b'frame"', _LINE_START + b'stack"')
+def read_process(path: Path) -> Process:
+    return _read(path, _Reader())
+
+
+def read_identity(path: Path) -> Process:
+    """Only which rank of which job it is, and whether it has ended."""
+    return _read(path, _IdentityReader())
+
+
+def read_times(path: Path) -> Process:
+    """Without samples, and with a phase's spans and later windows added up: much faster, for a job of many ranks."""
+    return _read(path, _TimesReader())
+
+
+def _read(path: Path, reader: "_Reader") -> Process:
     try:
         with path.open("rb") as file:
-            for number, line in enumerate(file, start=1):
-                if line.startswith(unwanted) and not line.startswith(wanted):
-                    continue
+            for number, line in reader.choose(enumerate(file, start=1)):
                 try:
-                    reader.take(line, only)
+                    reader.take(line)
                 except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
                     if line.endswith(b"\n"):
                         raise TorchwhyError(f"The recording is damaged at line {number} of {path}.") from None
@@ -129,8 +140,6 @@ def _location(at: Json | None) -> Location | None:
 
 
 class _Reader:
-    with_samples = True
-
     def __init__(self) -> None:
         self._process = Process()
         self._batch: Tensors = ()
@@ -141,15 +150,16 @@ class _Reader:
         self._has_header = False
         self._counted_aside = dict.fromkeys(("full_collections", "waited_for_core_s"), 0.0)
 
-    def take(self, line: bytes, only: Collection[str]) -> None:
+    def choose(self, lines: Lines) -> Lines:
+        return lines
+
+    def take(self, line: bytes) -> None:
         if not line.strip():
             return
         record = json.loads(line)
         kind = record["type"]
         if (kind == "header") == self._has_header:
             raise ValueError("a file has one header, in its first line")
-        if only and kind not in only:
-            return
         if kind in ("settings", "work", "origins", "signs"):
             for name, value in record["values"].items():
                 if name in _NUMBERS or name.startswith("bytes."):
@@ -182,19 +192,21 @@ class _Reader:
         self._frames[record["id"]] = Frame(file, module, function, _count(record["line"]), bool(record["user"]))
 
     def _read_stack(self, record: Json) -> None:
-        if self.with_samples:
-            self._stacks[record["id"]] = tuple(self._frames[frame] for frame in record["frames"])
+        self._stacks[record["id"]] = tuple(self._frames[frame] for frame in record["frames"])
 
     def _read_window(self, record: Json) -> None:
         spans = {self._spans[span]: Timing(_count(calls), _amount(time)) for span, calls, time in record["spans"]}
         samples = tuple(
             Sample(self._spans[span], self._stacks[stack], str(state), _amount(seconds), _count(hits))
-            for span, stack, state, seconds, hits in (record["samples"] if self.with_samples else ())
+            for span, stack, state, seconds, hits in record["samples"]
         )
         counters = {name: _amount(value) for name, value in record.get("counters", {}).items()}
         steps, epochs, set_aside = _count(record["steps"]), _count(record["epochs"]), bool(record.get("set_aside"))
         self._leave_out_of(counters, set_aside)
-        device = {self._spans[span]: DeviceTiming(*map(_amount, times)) for span, *times in record.get("device", ())}
+        device: dict[Span, DeviceTiming] = {}
+        for span, *times in record.get("device", ()):
+            before = device.get(self._spans[span], (0.0, 0.0, 0.0))
+            device[self._spans[span]] = DeviceTiming(*(a + _amount(b) for a, b in zip(before, times, strict=True)))
         waits = tuple((_count(step), _amount(time)) for step, time in record.get("waits", ()))
         timed_steps, batch, self._batch = _count(record.get("timed_steps", 0)), self._batch, ()
         self._process.windows.append(
@@ -269,3 +281,75 @@ class _Reader:
 
 def as_tensors(value: Any) -> Tensors:
     return tuple((str(dtype), tuple(map(_count, shape))) for dtype, shape in value)
+
+
+def _starts(*kinds: str) -> tuple[bytes, ...]:
+    """How the probe begins these records. One that is spelled otherwise is read, and only takes longer."""
+    return tuple(b'{"type":"%s' % kind.encode() for kind in kinds)
+
+
+class _IdentityReader(_Reader):
+    def choose(self, lines: Lines) -> Lines:
+        ours, wanted = _starts(""), _starts("header", "work", "signs", "end")
+        return (item for item in lines if item[1].startswith(wanted) or not item[1].startswith(ours))
+
+
+class _TimesReader(_Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._stand_ins: dict[tuple[str, str, str], Span] = {}
+        self._windows_read = 0
+        self._held: Json = {}
+        self._times: dict[int, float] = defaultdict(float)
+
+    def choose(self, lines: Lines) -> Lines:
+        tick, unwanted = _starts("tick"), _starts("frame", "stack", "slowest", "batch", "operators")
+        last_ticks: deque[tuple[int, bytes]] = deque(maxlen=2)  # The very last may have been cut short.
+        for number, line in lines:
+            if line.startswith(tick):
+                last_ticks.append((number, line))
+            elif not line.startswith(unwanted):
+                before, found, rest = line.partition(b',"samples":[[')
+                yield number, before + b',"samples":[]' + rest.partition(b"]]")[2] if found else line
+        yield from last_ticks
+
+    def _read_stack(self, record: Json) -> None:
+        pass
+
+    def _read_span(self, record: Json) -> None:
+        super()._read_span(record)
+        span = self._spans[record["id"]]
+        name = span.name if span.waits_for or span.name == "empty_cache" else ""
+        self._spans[record["id"]] = self._stand_ins.setdefault((span.phase, span.scope, name), span)
+
+    def _read_window(self, record: Json) -> None:
+        self._windows_read += 1
+        held = self._held
+        if held and not (record["steps"] and held["steps"] and record.get("set_aside") == held.get("set_aside")):
+            self._release()
+        for name in ("steps", "epochs", "timed_steps"):
+            record[name] = self._held.get(name, 0) + _count(record.get(name, 0))
+        for name in ("waits", "device"):
+            record[name] = [*self._held.get(name, ()), *record.get(name, ())]
+        self._held, times = record, self._times
+        for number, _, seconds in record["spans"]:
+            times[number] += seconds
+        if self._windows_read <= _WINDOWS_KEPT_APART or self._windows_read % _WINDOWS_AS_ONE == 0:
+            self._release()
+
+    def _release(self) -> None:
+        held, times, self._held, self._times = self._held, self._times, {}, defaultdict(float)
+        spans: dict[Span, list[Any]] = {}
+        for number, seconds in times.items():
+            spans.setdefault(self._spans[number], [number, 0, 0.0])[2] += seconds
+        if held:
+            super()._read_window({**held, "spans": spans.values(), "samples": ()})
+
+    def _read_tick(self, record: Json) -> None:
+        self._release()
+        after = len(self._process.windows) if record["after"] == self._windows_read else -1
+        super()._read_tick({**record, "after": after})
+
+    def _read_end(self, record: Json) -> None:
+        self._release()
+        super()._read_end(record)
