@@ -114,6 +114,7 @@ def test_the_profiler_in_forked_ranks():
     (printed,) = outputs([start(*command, MASTER_ADDR="127.0.0.1", MASTER_PORT=free_port())])
     run = load("profiles")
     assert (len(run.ranks), causes(run)[0], run.work["rank"]) == (2, "straggler", 0), printed
+    assert ["Rank 0 is late" in path.read_text() for path in sorted(Path("profiles").glob("*.txt"))] == [True, False]
 
 
 def test_two_agents_share_a_folder_and_a_hung_rank_is_found():

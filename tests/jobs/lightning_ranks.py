@@ -44,4 +44,4 @@ if __name__ == "__main__":
         enable_model_summary=False,
         profiler=torchwhy.Profiler("profiles", "run") if profiled else None,
     )
-    trainer.fit(Module(fault), DataLoader(torch.ones(100, 4), batch_size=2))
+    trainer.fit(Module(fault), DataLoader(torch.ones(160, 4), batch_size=2))

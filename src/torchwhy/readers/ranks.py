@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..model import Rank
 from ..model.rank import numbered
-from .process_file import Process, read_process
+from .process_file import Process, read_identity
 
 _STEPS = re.compile(rb'^\{"type": ?"window", ?"steps": ?(\d{1,18})', re.MULTILINE)
 
@@ -30,7 +30,7 @@ class Member:
 
 
 def glance(path: Path) -> Member:
-    process = read_process(path, only=("header", "work", "signs", "end"))
+    process = read_identity(path)
     rank, world_size = process.place
     attempt = str(process.facts.get("signs", {}).get("attempt", [(0, "")])[-1][1])
     with path.open("rb") as file:

@@ -15,7 +15,7 @@ from ..model.run import by_phase
 from ..model.units import counted, shapes
 from ..probe import records
 from . import ranks
-from .process_file import Json, Process, as_tensors, check_format, read_process
+from .process_file import Json, Process, as_tensors, check_format, read_process, read_times
 from .proofs import read_experiments
 
 _EVALUATION = {"validation", "test", "predict"}
@@ -69,7 +69,7 @@ def _job(source: Path, job: Sequence[ranks.Member], notes: list[str]) -> Run:
 
     def read(member: ranks.Member, with_samples: bool) -> Run:
         try:
-            process = read_process(member.path, with_samples=with_samples)
+            process = (read_process if with_samples else read_times)(member.path)
             if process.failures:  # Its last step may have lasted until a collective timed out.
                 last = max((index for index, window in enumerate(process.windows) if window.steps), default=None)
                 if last is not None:

@@ -126,7 +126,7 @@ class CollectiveHooks:
         span.__exit__()
         # An asynchronous call gives a handle, and the wait comes later. Its class is hooked only for such a script.
         kind = type(work)
-        if kind.__name__ != "Work" or kind.__module__ != "torch._C._distributed_c10d":
+        if kind is not getattr(self._torch.distributed.distributed_c10d, "Work", None):
             return
         # Another library's subclass could be called back in place of the original.
         if not self._handles_hooked and all(one.__module__.startswith("torch.") for one in kind.__subclasses__()):
