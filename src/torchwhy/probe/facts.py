@@ -91,9 +91,8 @@ class JobFacts:
             work["optimizers"] = sorted(type(optimizer).__name__ for optimizer in optimizers)
             weights = [weight for one in optimizers for group in one.param_groups for weight in group["params"]]
             work.update(describe.parameters(weights))
-            if "cuda" in work.get("device", ""):
-                indices = describe.cuda_indices(weights)
-                self._follow_gpu(indices.pop() if len(indices) == 1 else None)
+            indices = describe.cuda_indices(weights) if "cuda" in work.get("device", "") else set()
+            self._follow_gpu(indices.pop() if len(indices) == 1 else None)
         elif self._torch.cuda.is_initialized():  # A compiled optimizer hides its parameters.
             work["device"] = "cuda"
             if recorder.windows.steps > _STEPS_TO_FIND_AN_OPTIMIZER:

@@ -24,6 +24,7 @@ _OTHER_RANKS_WAIT_S = 3.0
 
 def read_recording(folder: Path) -> Run:
     folders = _folders(folder)
+    folder = folders[0] if len(folders) == 1 else folder
     manifest = _read_manifest(folders[0])
     try:
         members = [ranks.glance(path) for one in folders for path in sorted(one.glob(records.PROCESS_FILES))]

@@ -17,8 +17,11 @@ _WORTH_SAYING_S = 3.0
 
 
 def render(run: Run, everything: bool) -> list[str]:
-    lines = [*_device_table(run), *paragraph(limit(run)), "", *_rank_table(run, everything), *paragraph(whose(run)), ""]
-    places = list(last_places(run))
+    return [*_device_table(run), *paragraph(limit(run)), "", *_rank_table(run, everything), *paragraph(whose(run))]
+
+
+def unfinished(run: Run, everything: bool) -> list[str]:
+    lines, places = [], list(last_places(run))
     for text, location in places if everything else places[:_PLACES_ON_A_SCREEN]:
         lines += paragraph(text, indent="   ")
         if location:
@@ -26,7 +29,7 @@ def render(run: Run, everything: bool) -> list[str]:
             lines.append(style(layout.shorten(quoted, layout.WIDTH), fg="cyan"))
     if places[_PLACES_ON_A_SCREEN:] and not everything:
         lines.append(f"and {len(places) - _PLACES_ON_A_SCREEN} more places, which --all lists")
-    return lines
+    return [*lines, ""]
 
 
 def _device_table(run: Run) -> Iterator[str]:
@@ -45,7 +48,7 @@ def limit(run: Run) -> str:
     if run.limited_by is None or run.steady is None:
         return ""
     idle = percent(min(1.0, sum(run.device_idle.values()) / (run.steady.step_s or 1.0)))
-    text = f"The {run.limited_by} limits the step: the device had caught up with the host in {idle} of it."
+    text = f"The {run.limited_by} limits the step. The device had caught up for {idle} of it."
     if run.device_utilisation is not None:
         text += f" Utilisation: {percent(run.device_utilisation)}."
     if peak := max((window.counters.get("device_peak_bytes", 0) for window in run.windows), default=0):

@@ -21,6 +21,7 @@ def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
     """The text has colour codes, which `click.echo` and `click.unstyle` take out."""
     origin = paragraph(imported_text.origin(run)) if run.imported else []
     lines = [*layout.heading(headline(run)), *origin, "", *paragraph(verdict(run)), ""]
+    lines += hardware_text.unfinished(run, "actions" in tables)
     shown = run.findings if tables else run.findings[:_FINDINGS_ON_A_SCREEN]
     for number, finding in enumerate(shown, start=1):
         lines += layout.finding_lines(number, with_total(finding), price(finding))
@@ -71,6 +72,8 @@ def verdict(run: Run) -> str:
         return f"No cause of slowness shows in this report{limit}."
     if not run.diagnosed or run.steady is None:
         return ""
+    if not all(rank.complete for rank in run.ranks):
+        return "No cause of slowness was found, but not every rank finished."
     waiting = min((rank.waiting_s / rank.step_s for rank in run.ranks if rank.waiting_s and rank.step_s), default=0.0)
     if waiting > _MOST_OUTSIDE_THE_MODEL:
         return f"No one cause stands out, but communication takes every rank at least {percent(waiting)} of the time."
@@ -80,8 +83,6 @@ def verdict(run: Run) -> str:
         return f"No one cause stands out, but {percent(share)} of the time is spent outside the model."
     if run.limited_by == "host":
         return "No one cause stands out, but the GPU is often kept waiting: try larger batches, or torch.compile."
-    if not all(rank.complete for rank in run.ranks):
-        return "No cause of slowness was found, but not every rank finished."
     return "No cause of slowness was found: this run looks healthy."
 
 

@@ -39,7 +39,7 @@ class CudaHooks:
         self._has_nvml = True
 
     def follow(self, index: int | None) -> None:
-        """`index` is None for a model that is spread over several GPUs, which no one stream can speak for."""
+        """`index` is None for a model on no GPU, or on several, which no one stream can speak for."""
         cuda, recorder, guard = self._torch.cuda, self._session.recorder, self._patcher.guard
         self._index = index
         if index is None or self._clock is not None or not cuda.is_initialized():

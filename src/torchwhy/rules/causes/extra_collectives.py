@@ -2,7 +2,7 @@
 
 Each makes all ranks meet, however little it sends. The probe counts and times them by line. The rule takes those of at
 most 4 kB that your code leads to, and prices them on the rank that waits least. One or two a step are common, and have
-to be 25% of the time.
+to be 25% of the time, and more than the ranks wait for everything else.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,8 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     }
     pieces = [piece for name in small for piece in sites[name]]
     calls, part = sum(small.values()), evidence.unavoidable(pieces)
-    if calls < 0.5 or (calls < _COMMON_CALLS and part * evidence.share(pieces) < _SHARE_FOR_COMMON_CALLS):
+    others = evidence.share(piece for name in sites.keys() - small.keys() for piece in sites[name])
+    if calls < 0.5 or (calls < _COMMON_CALLS and part * evidence.share(pieces) < max(_SHARE_FOR_COMMON_CALLS, others)):
         return
     line, at_line = next(iter(grouped(pieces, lambda piece: run.origins[piece.span.name]).items()))
     here = sorted({piece.span.name for piece in at_line})
@@ -40,10 +41,10 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         fix = "Remove the barrier: reducing the gradients already keeps the ranks in step."
     else:
         fix = "Sum the values on each rank, and reduce them as one tensor, on the steps that you log."
+    which = "all" if len(here) == len(small) else f"{max(1, sum(small[name] for name in here)):,.0f} of them"
     yield Claim(
         "Small collectives run on every step",
-        f"A step makes {counted(max(1, calls), 'small collective')}, "
-        f"{max(1, sum(small[name] for name in here)):,.0f} of them on this line ({kinds}).",
+        f"A step makes {counted(max(1, calls), 'small collective')}, {which} on this line ({kinds}).",
         fix,
         evidence.code.locate(line),
         pieces,

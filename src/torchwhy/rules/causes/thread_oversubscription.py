@@ -20,7 +20,9 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     threads, cores = run.settings.get("threads", 1), run.settings.get("usable_cores")
     if run.on_accelerator or threads < 2 or not cores:
         return
-    processes = max(1, run.settings.get("processes_on_host", 1), run.settings.get("trainer.devices", 1))
+    hosts = {rank.rank: rank.host for rank in run.ranks if rank.host}
+    neighbours = sum(host == hosts.get(run.work.get("rank", 0)) for host in hosts.values())
+    processes = max(1, neighbours, run.settings.get("processes_on_host", 1), run.settings.get("trainer.devices", 1))
     waiting = share_waiting_for_core(evidence.steady_windows)
     workers = run.settings.get("loader.num_workers", 0) if waiting >= _KEPT_WAITING else 0
     demand = processes * (threads + workers)
