@@ -2,6 +2,7 @@
 
 import copy
 import cProfile
+import gc
 import pickle
 import sys
 import threading
@@ -12,7 +13,7 @@ import lightning as L
 import pytest
 import torch
 from click import unstyle
-from helpers import as_json, execute, invoke, write_script
+from helpers import TORCHWHY, as_json, execute, invoke, write_script
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
@@ -20,7 +21,6 @@ from training import QUIET, Wrapped
 
 import torchwhy
 from torchwhy.model import Row
-from torchwhy.probe import records
 from torchwhy.probe.hooks import module_ranges
 from torchwhy.report import comparison_text, text
 
@@ -141,6 +141,7 @@ def test_nothing_that_ran_under_the_profiler_is_in_the_timings(clock, monkeypatc
     assert (run.steps, run.steady.steps, run.steady.seconds) == (40, 30, 30)
     assert run.wall_s == 34 + 6 * 1000 + 1500
     assert all(sum(step.phases.values()) == 1 for step in run.slowest_steps)
+    assert not any(part.new_s >= 500 for part in torchwhy.diff(run, run).apart if part.name.startswith("between"))
     assert run.settings["other_profilers"] == [] and run.findings == () and not refusals(run)
     assert table(run, "operator")["aten::addmm", "forward"].calls == 1
 
@@ -298,6 +299,18 @@ def test_diff_compares_operators_and_modules():
     assert "Modules, on the device" in unstyle(text.render(comparison.new))
 
 
+def test_the_events_are_freed_without_the_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        run = profiled(Net())
+        assert not gc.isenabled()
+        assert not any(type(found).__name__ == "FunctionEvent" for found in gc.get_objects())
+    finally:
+        gc.enable()
+    assert table(run, "operator")
+
+
 def test_a_thread_does_not_end_with_the_profiler_on():
     with torchwhy.record(operators=True) as run:
         thread = threading.Thread(target=train, args=(Net(), [torch.ones(2, 4)] * 15))
@@ -320,8 +333,7 @@ def test_an_unedited_script_that_fails_during_the_profile():
             model(torch.ones(2, 4 if step < 15 else 5)).sum().backward()
             optimizer.step()
     """)
-    command = (sys.executable, "-m", "torchwhy", "run", "-o", "recording", script)
-    result = execute(*command, **{records.ENV_OPERATORS: "1"})
+    result = execute(*TORCHWHY, "run", "--operators", "-o", "recording", script)
     assert result.returncode == 1 and "shapes cannot be multiplied" in result.stderr, result.stderr
     assert "probe" not in result.stderr and "from 3 steps under torch.profiler" in result.stderr
     rows = as_json("report", "recording")["runs"][0]["rows"]

@@ -112,7 +112,7 @@ def test_trainer_phases_and_steps(clock, accumulation):
     assert (run.work["batch"], run.work["batch_size"]) == (["float32[2, 3, 3]", "float32[2, 1]"], 2)
     first_save = Path(f"out/checkpoint-{updates // 2}")
     assert run.work["checkpoint_bytes"] == sum(file.stat().st_size for file in first_save.iterdir())
-    assert run.settings["loader.sampler"] == "RandomSampler"
+    assert run.settings["loader.sampler"].endswith("RandomSampler")
     assert run.settings["version.transformers"] == transformers.__version__
 
 

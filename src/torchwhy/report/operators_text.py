@@ -117,4 +117,7 @@ def changes(comparison: Comparison, everything: bool) -> Iterator[str]:
 def _change(part: Part) -> str:
     gap_s = part.gap_s or 0.0
     sides = (fine_duration(seconds) if seconds else "none" for seconds in (part.base_s, part.new_s))
-    return _line(part.name, (*sides, f"{'-' if gap_s < 0 else '+'}{fine_duration(abs(gap_s))}"))
+    # A module's path differs from the next one's at its end.
+    name, width = part.name, WIDTH - 3 * _COLUMN - 1
+    name = f"…{name[1 - width :]}" if part.kind == "module" and len(name) > width else name
+    return _line(name, (*sides, f"{'-' if gap_s < 0 else '+'}{fine_duration(abs(gap_s))}"))

@@ -51,6 +51,8 @@ def in_framework_terms(finding: Finding, run: Run) -> Finding:
         if not any(span.name == _SAVES[framework] for window in run.windows for span in window.spans):
             return finding
         finding = replace(finding, changes=())
+    if "FSDP" in finding.fix:  # That advice has a caveat, which holds in any framework.
+        return finding
     return replace(finding, fix=_LOOP_FIXES.get((framework, finding.cause), finding.fix))
 
 

@@ -62,8 +62,9 @@ class TrainerHooks:
         self._hook_parts = patcher.guard("its hooks on the Trainer's callbacks", self._hook_classes)
         self._note_settings = patcher.guard("its reading of the Trainer's arguments", self._read_arguments)
         self._hook_methods(module.Trainer)
-        patcher.around(module.Trainer, "train", self._begin_training, self._end_stage)
-        patcher.around(module.CallbackHandler, "call_event", self._begin_event, self._end_event)
+        with patcher.feature("its timing of the steps of Hugging Face's Trainer"):
+            patcher.around(module.Trainer, "train", self._begin_training, self._end_stage)
+            patcher.around(module.CallbackHandler, "call_event", self._begin_event, self._end_event)
         for name in ("_finalize_training", "_load_best_model"):
             patcher.around(module.Trainer, name, lambda args: self._end_loop(args[0].callback_handler))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from contextlib import contextmanager
@@ -117,13 +118,17 @@ class OperatorHooks:
     def _own_time(self) -> Iterator[None]:
         """Keep the profiler's start and end off the script's spans and lines."""
         timeline = self._session.recorder.timeline
-        before, own = timeline.current, timeline.root("torch.profiler, for --operators", "other", "epoch")
+        before, own = timeline.current, timeline.root("torch.profiler, for --operators", "other", "profiling")
         timeline.switch(own)
-        self._working = True
+        # The events are many and short-lived. Collections would age them, and bring on a full one in some later step.
+        self._working, collecting = True, gc.isenabled()
+        gc.disable()
         try:
             yield
         finally:
             self._working = False
+            if collecting:
+                gc.enable()
             timeline.switch(before)
             own.samples = {}
 
@@ -198,7 +203,7 @@ class OperatorHooks:
                 self._wanted, self._obstacle = True, obstacle
             else:
                 self._give_up(obstacle)
-            del profile
+            profile.profiler = None  # This frees the events now. The profile itself is in a reference cycle.
 
     def _write(self, events: list[Any], steps: int) -> None:
         recorder = self._session.recorder
