@@ -58,7 +58,8 @@ def recorded(tmp_path_factory):
 @pytest.fixture
 def job(recorded):
     shutil.copytree(recorded, ".", dirs_exist_ok=True)
-    edit_manifest(directory=os.getcwd())
+    for file in Path("rec").iterdir():
+        file.write_text(file.read_text().replace(str(recorded), os.getcwd()))
 
 
 def edit_manifest(**fields):
