@@ -8,8 +8,9 @@ from ..analysis.breakdown import Side, is_in_step
 from ..analysis.ledger import Slice, grouped, seconds
 from ..model import Finding, Frame, Location
 from .catalogue import all_rules
-from .engine import FEWEST_HITS, claims
+from .engine import FEWEST_HITS, claims, is_certain
 from .rule import Claim, Explanation, Gap, Rule, Turn
+from .trainers import in_framework_terms
 
 # Of the gap.
 _LEAST_SHARE = 0.1
@@ -114,12 +115,13 @@ def _by_phase(side: Side, slices: Sequence[Slice], part: float = 1.0) -> dict[st
 
 
 def _finding(rule: Rule, offer: Explanation, gap: Gap, cost: float | None) -> Finding:
-    certain = not offer.suspected and (cost is None or rule.stalls_device or not gap.slow.run.on_accelerator)
+    certain = not offer.suspected and (cost is None or is_certain(rule, offer.claim, gap.slow.run))
     for phase in offer.growth.keys() - gap.fast.run.phases.keys():
         # The faster run may have had the same cost inside another phase, if it has room for it there.
         room = sum(gap.fast.phase_s(host) or 0.0 for host in (("forward", "other") if phase == "data" else ("other",)))
         certain = certain and room < (cost or 0.0) / 2
     finding = offer.claim.as_finding(rule.cause, "measured" if certain else "suspected")
+    finding = in_framework_terms(finding, gap.slow.run)
     if cost is None:
         return finding
     return replace(finding, step_cost_s=cost, cost_s=cost * (gap.slow.run.steps or 1), share=cost / gap.seconds)
