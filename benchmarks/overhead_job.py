@@ -19,10 +19,10 @@ from torch.utils.data import DataLoader, TensorDataset  # noqa: E402
 
 # The network's width and the batch size, for each loop and step in ms. Step 0 is the least work that trains.
 SIZES = {
-    ("plain", 0): (0, 1),
+    ("plain", 0): (0, None),
     ("plain", 1): (256, 32),
     ("plain", 25): (1024, 192),
-    ("lightning", 0): (0, 1),
+    ("lightning", 0): (0, None),
     ("lightning", 1): (32, 8),
     ("lightning", 25): (1024, 192),
 }

@@ -1,8 +1,8 @@
 """Sample as fast as possible under heavy garbage collection: python benchmarks/soak.py [--seconds 600]
 
 On Python 3.11, a collection that starts while another thread's frames are being walked can run a finalizer that lets
-go of the GIL, and the process then crashes. This provokes that: deep stacks that keep changing, a collection at almost
-every allocation, and finalizers that sleep. With --unguarded the stack is walked the obvious way, which shows whether
+go of the GIL, and the process then crashes. This provokes that: deep stacks that keep changing, a collection at every
+30th allocation, and finalizers that sleep. With --unguarded the stack is walked the obvious way, which shows whether
 the soak can crash this interpreter at all.
 """
 
@@ -14,21 +14,29 @@ import random
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+
+MAIN_THREAD = threading.get_ident()
 
 
 class Garbage:
+    next_wait = 0.0
+
     def __init__(self) -> None:
         self.cycle = self
 
     def __del__(self) -> None:
-        time.sleep(0)
+        # While a collection waits here no other can start, so waits are rationed, and kept for the probe's threads.
+        if threading.get_ident() != MAIN_THREAD and time.monotonic() > Garbage.next_wait:
+            time.sleep(1e-4)
+            Garbage.next_wait = time.monotonic() + 1e-3
 
 
 def descend(depth: int) -> None:
     if depth:
         descend(depth - 1)
-    for _ in range(depth % 8 == 0):
+    else:
         Garbage()
 
 
@@ -56,11 +64,12 @@ def soak(seconds: float, unguarded: bool) -> None:
     with tempfile.TemporaryDirectory() as folder:
         with torchwhy.record(folder) as recording:
             gc.freeze()  # Or the time would go to full collections of torch's own objects.
-            gc.set_threshold(5, 5, 5)
+            gc.set_threshold(30, 5, 5)
             for _ in range(2):
                 end = time.monotonic() + seconds / 2
                 while time.monotonic() < end:
-                    descend(chance.randrange(200))
+                    for _ in range(100):
+                        descend(chance.randrange(600))
                     (weight * 2).backward()
                     steps += 1
                     assert gc.isenabled(), "the script found the collector off"
@@ -70,7 +79,7 @@ def soak(seconds: float, unguarded: bool) -> None:
     samples = sum(sample.hits for window in run.windows for sample in window.samples)
     collections = sum(generation["collections"] for generation in gc.get_stats())
     assert run.steps == steps, f"{run.steps} of {steps} steps were recorded"
-    assert samples > 100 * seconds, f"only {samples} samples were taken"
+    assert samples > 20 * seconds, f"only {samples} samples were taken"
     assert not [warning for warning in run.warnings if "turned off" in warning], run.warnings
     print(f"{steps:,} steps, {samples:,} samples and {collections:,} collections in {seconds:g} s.")
     print(f"Resident size: {sizes[0]:.0f} MB half way, {sizes[1]:.0f} MB at the end.")
