@@ -34,7 +34,12 @@ class Dawdles(Wrapped):
 def recorded(scratch, delay=0.03):
     """Three epochs of 15 steps, each with validation and a checkpoint."""
     loaders = [DataLoader(torch.ones(length, 4)) for length in (15, 2)]
-    options = {**QUIET, "enable_checkpointing": True, "default_root_dir": scratch, "enable_model_summary": False}
+    options = {
+        **QUIET,
+        "enable_checkpointing": True,
+        "default_root_dir": scratch / f"logs-{delay}",
+        "enable_model_summary": False,
+    }
     with torchwhy.record(scratch / f"dawdles-{delay}") as recording:
         L.Trainer(max_epochs=3, **options).fit(Dawdles(delay), *loaders)
     return recording.result
@@ -61,7 +66,10 @@ def awkward_subjects(run, faster):
         work={"device": name},
         code={"/code/odd.py": name},
         stacks={"steady": (Sample(Span(name, "forward", "step"), stack, "python", 1.0, 9),)},
-        ranks=(Rank(0, "here", 9, 1.0, {"forward": 1.0}, 0.5), Rank(1, name, 9, None, {}, None, False, name, place)),
+        ranks=(
+            Rank(0, "here", 9, 1.0, {"forward": 1.0}, 0.5),
+            Rank(1, f"host-{name}", 9, None, {}, None, False, name, place),
+        ),
         experiments=(tried,),
     )
     part = Part("forward", 0.0, 9.0, parts=(Part(name, 0.0, 9.0, "function"),))

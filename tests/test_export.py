@@ -62,7 +62,9 @@ def test_perfetto_has_the_windows_in_order_and_no_invented_order_inside_them(run
     assert len(training) == sum(bool(window.steps) for window in run.windows)
     assert training[0]["name"] == "step 1" and training[-1]["name"].endswith("45")
     forward = {event["ts"]: event["args"][""] for event in events if event["name"] == "forward, ms a step"}
-    assert sum(forward[one["ts"]] * one["args"]["steps"] for one in slices) == pytest.approx(1000 * run.phases["forward"])
+    assert sum(forward[one["ts"]] * one["args"]["steps"] for one in slices) == pytest.approx(
+        1000 * run.phases["forward"]
+    )
     assert any(event["name"] == "memory_bytes" for event in events)
 
 

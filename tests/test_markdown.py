@@ -14,7 +14,26 @@ from torchwhy.model import Rank, Run
 from torchwhy.report import formats
 from torchwhy.report.privacy import Scrubber
 
-OUR_TAGS = set("h3 p br strong code ol li blockquote details summary table thead tbody tr th td".split())
+OUR_TAGS = set(
+    [
+        "h3",
+        "p",
+        "br",
+        "strong",
+        "code",
+        "ol",
+        "li",
+        "blockquote",
+        "details",
+        "summary",
+        "table",
+        "thead",
+        "tbody",
+        "tr",
+        "th",
+        "td",
+    ]
+)
 
 
 @pytest.fixture(scope="module")

@@ -19,9 +19,12 @@ _SECOND_COLUMN = "\0"
 
 def printable(text: object) -> str:
     """Control characters are shown, not obeyed: they could recolour the terminal or overwrite a line."""
+    text = str(text)
+    if text.isprintable():
+        return text
     return "".join(
         " " if char == "\t" else ascii(char)[1:-1] if unicodedata.category(char) in _UNPRINTABLE else char
-        for char in str(text)
+        for char in text
     )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import groupby, takewhile
 from pathlib import PurePath
 
@@ -61,17 +62,23 @@ def _paths(samples: Sequence[Sample]) -> dict[_Path, float]:
 
 def _telling(stack: _Path) -> _Path:
     """From the Trainer's loop inwards. The user's frames are told apart by line, and a library's by function."""
-    start = max((depth for depth, frame in enumerate(stack) if _LOOPS.search(frame.module)), default=0)
-    *callers, last = (frame if frame.user else frame._replace(line=0) for frame in stack[start:])
-    kept = (*(frame for frame in callers if frame.user or not _is_plumbing(frame)), last)
+    start = max((depth for depth, frame in enumerate(stack) if _is_loop(frame.module)), default=0)
+    callers = (frame for frame in stack[start:-1] if frame.user or not _is_plumbing(frame.module, frame.function))
+    kept = (frame if frame.user else Frame(*frame[:3], line=0, user=False) for frame in (*callers, stack[-1]))
     # A comprehension is a frame of its own, on its caller's line.
     return tuple(
         next(same) for _, same in groupby(kept, lambda frame: (frame.file, frame.line) if frame.user else frame)
     )
 
 
-def _is_plumbing(frame: Frame) -> bool:
-    return bool(_PLUMBING_FILES.search(frame.module) or _PLUMBING_FUNCTIONS.search(frame.function))
+@cache
+def _is_loop(module: str) -> bool:
+    return bool(_LOOPS.search(module))
+
+
+@cache
+def _is_plumbing(module: str, function: str) -> bool:
+    return bool(_PLUMBING_FILES.search(module) or _PLUMBING_FUNCTIONS.search(function))
 
 
 def _nodes(
