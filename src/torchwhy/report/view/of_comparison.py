@@ -39,7 +39,7 @@ def page(comparison: Comparison, everything: bool) -> Page:
 def _title(comparison: Comparison) -> str:
     runs = comparison.base, comparison.new
     by_folder = runs[0].name == runs[1].name and not comparison.pair_ratios
-    return " → ".join((by_folder and PurePath(run.source).name) or run.name for run in runs)
+    return " → ".join(dict.fromkeys((by_folder and PurePath(run.source).name) or run.name for run in runs))
 
 
 def _line(part: Part, bar: Sequence[Piece] = (), depth: int = 0) -> Line:
@@ -83,8 +83,7 @@ def _pairs(comparison: Comparison) -> Section:
     scale = RatioScale([*ratios, *comparison.interval])
     lines = [Line(f"pair {n}", [f"{ratio:.2f}×"], scale.draw(ratio)) for n, ratio in enumerate(ratios, start=1)]
     drawn = scale.draw(comparison.ratio, comparison.interval)
-    low, high = comparison.interval
-    lines.append(Line(f"median, 95% interval {low:.2f}–{high:.2f}", [f"{comparison.ratio:.2f}×"], drawn, total=True))
+    lines.append(Line("median and interval", [f"{comparison.ratio:.2f}×"], drawn, total=True))
     note = "NEW's step over BASE's, in each pair of runs. Above 1×, NEW is slower."
     return Section("The pairs", [Table(["Runs", "ratio"], lines, ticks=scale.ticks())], note)
 
