@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from click import unstyle
 
 from .errors import TorchwhyError
-from .launch.folder import unused_folder
+from .launch.folder import job_folder
 from .model import Row, Run
 from .probe.hooks.imports import LIGHTNING_PACKAGES
 from .probe.hooks.lightning_actions import classify
@@ -46,13 +46,15 @@ class Profiler(_Base):  # type: ignore[misc]
     Args:
         dirpath: The folder for the report and the recording. It defaults to the Trainer's log folder.
         filename: The report goes to ``<stage>-<filename>.txt``. With no filename, it is logged.
+        operators: Run a few training steps under torch.profiler, and add time by operator and by module.
     """
 
     __module__ = "torchwhy"
     reports_to_torchwhy = True
 
-    def __init__(self, dirpath: str | Path | None = None, filename: str | None = None) -> None:
+    def __init__(self, dirpath: str | Path | None = None, filename: str | None = None, operators: bool = False) -> None:
         super().__init__(dirpath=dirpath, filename=filename)
+        self.operators = operators
         self._recording: Recording | None = None
         self._last: Recording | None = None
         self._hooks: Any = None
@@ -71,10 +73,10 @@ class Profiler(_Base):  # type: ignore[misc]
     def _begin_recording(self) -> None:
         folder = None
         if active_session() is None and self.dirpath and "://" not in str(self.dirpath):
-            parts = (self._stage, self.filename, "torchwhy", self._local_rank)
+            parts = (self._stage, self.filename, "torchwhy")
             name = "-".join(str(part) for part in parts if part is not None).replace(os.sep, "_")
-            folder = unused_folder(Path(self.dirpath) / name)
-        self._recording = self._last = Recording(folder).__enter__()
+            folder = job_folder(Path(self.dirpath) / name)
+        self._recording = self._last = Recording(folder, self.operators).__enter__()
         session, trainer = active_session(), getattr(getattr(self, "_lightning_module", None), "trainer", None)
         if session is None or trainer is None:
             return
@@ -136,7 +138,8 @@ class Profiler(_Base):  # type: ignore[misc]
             run = self.result or Run("torchwhy", None, None, {})
         except TorchwhyError as error:
             return f"torchwhy has no report: {error}\n"
-        if not run.rows and not self._spans_outside:
+        left_to_rank_0 = run.work.get("rank") and not run.ranks[1:]
+        if left_to_rank_0 or not (run.rows or self._spans_outside):
             return ""
         run = replace(run, rows=(*run.rows, *self._spans_outside.values()))
         title = f"{self._stage.upper()} " if self._stage else ""
@@ -152,4 +155,4 @@ class Profiler(_Base):  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, as for a spawned rank, records afresh, and does not carry the model with it."""
-        return type(self), (self.dirpath, self.filename)
+        return type(self), (self.dirpath, self.filename, self.operators)

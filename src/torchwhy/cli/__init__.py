@@ -11,6 +11,7 @@ from .demo import demo
 from .diff import diff
 from .export import export
 from .output import complain
+from .prove import prove
 from .race import race
 from .report import report
 from .run import run
@@ -30,7 +31,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, report, diff, race, export, causes, demo],
+    commands=[run, report, diff, race, prove, export, causes, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="torchwhy")

@@ -6,7 +6,8 @@ from click import style
 
 from ..model import Comparison, Finding, Part
 from ..model.units import counted, duration, percent, setting
-from . import layout
+from . import layout, operators_text
+from .hardware_text import scaling
 from .layout import WIDTH, paragraph, printable
 
 _SETTINGS_ON_A_SCREEN = 6
@@ -41,6 +42,7 @@ def sides(comparison: Comparison) -> Iterator[tuple[str, str]]:
             if sample_s
             else []
         )
+        parts += [counted(run.work["world_size"], "rank")] if run.ranks else []
         parts += [str(run.work["device"])] if "device" in run.work else []
         yield label, " · ".join(parts)
 
@@ -60,7 +62,9 @@ def verdict(comparison: Comparison) -> Iterator[str]:
         sentence += f", which is within the noise of single runs (about {percent((comparison.noise or 1) - 1)})."
     else:
         sentence += ". That is from one run of each."
-    if not comparison.comparable:
+    if comparison.scaling:
+        yield scaling(comparison)
+    elif not comparison.comparable:
         yield "The two runs do different work, so their times do not compare directly."
     yield sentence
     if (sample := comparison.per_sample) and sample.base_s and sample.new_s and not comparison.comparable:
@@ -139,7 +143,9 @@ def _table(comparison: Comparison, everything: bool) -> Iterator[str]:
     yield style(_row(Part("in all", comparison.base_step_s, comparison.new_step_s)), bold=True)
     if comparison.apart:
         yield from ["", _header("Apart from the step"), *map(_row, comparison.apart)]
-    if rows := [part for part in comparison.rows if _size(part) >= least_s][
+    if not comparison.base.imported:
+        yield from ["", *operators_text.changes(comparison, everything)]
+    elif rows := [part for part in comparison.rows if _size(part) >= least_s][
         : None if everything else _ROWS_ON_A_SCREEN
     ]:
         yield from ["", _header("Rows that both list, by their own time"), *map(_row, rows)]

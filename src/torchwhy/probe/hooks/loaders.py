@@ -35,6 +35,10 @@ class LoaderHooks:
         self._torch = torch
         self._peek = peek
         self._sampled_worker = 0
+        self._first_origin: Any = None
+        self._handed_on: weakref.WeakSet[Any] = weakref.WeakSet()
+        # The pass through a loader that wraps torch's, while it fetches.
+        self._outer: Pass | None = None
         self._origins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._facts: weakref.WeakKeyDictionary[Any, dict[str, dict[str, Any]]] = weakref.WeakKeyDictionary()
         self._trips: weakref.WeakKeyDictionary[Any, _Trip] = weakref.WeakKeyDictionary()
@@ -47,14 +51,17 @@ class LoaderHooks:
         self._loader_facts = patcher.guard("its description of loaders", self._describe)
         self._tensors_in = patcher.guard("its description of batches", describe.tensors_in)
         self._look_for_subnormals = patcher.guard("its search for subnormal floats", self._find_subnormals)
-        fetcher = sys.modules["torch.utils.data._utils.fetch"]._BaseDatasetFetcher
-        patcher.around(fetcher, "__init__", self._worker_ready)
-        module = sys.modules["torch.utils.data.dataloader"]
-        patcher.around(module.DataLoader, "__init__", self._created)
-        patcher.around(module.DataLoader, "__iter__", self._begin_iteration, self._end_iteration)
-        patcher.around(module._BaseDataLoaderIter, "__next__", self._begin_fetch, self._end_fetch)
-        workers = module._MultiProcessingDataLoaderIter
-        patcher.time(session, workers, "_shutdown_workers", "stop workers", "data", "epoch")
+        with patcher.feature("its sampling of loader workers"):
+            fetcher = sys.modules["torch.utils.data._utils.fetch"]._BaseDatasetFetcher
+            patcher.around(fetcher, "__init__", self._worker_ready)
+        module = sys.modules[torch.utils.data.DataLoader.__module__]
+        with patcher.feature("its timing of loaders"):
+            patcher.around(module.DataLoader, "__init__", self._created)
+            patcher.around(module.DataLoader, "__iter__", self._begin_iteration, self._end_iteration)
+            patcher.around(module._BaseDataLoaderIter, "__next__", self._begin_fetch, self._end_fetch)
+        with patcher.feature("its timing of the end of loader workers"):
+            workers = module._MultiProcessingDataLoaderIter
+            patcher.time(session, workers, "_shutdown_workers", "stop workers", "data", "epoch")
 
     def _worker_ready(self, _args: object) -> None:
         worker = self._torch.utils.data.get_worker_info()
@@ -71,7 +78,33 @@ class LoaderHooks:
     def _created(self, args: tuple[Any, ...]) -> None:
         if self._session.recorder.thread:
             with suppress(TypeError):  # A subclass may be unhashable.
-                self._origins[args[0]] = self._session.recorder.code.caller()
+                self._origins[args[0]] = self._first_origin or self._session.recorder.code.caller()
+
+    def remake(self, loader: Any) -> None:
+        """Until this is called with None, a new loader is a framework's copy of this one."""
+        self._first_origin = None
+        with suppress(TypeError):
+            self._first_origin = self._origins.get(loader)
+
+    def begin_handing_on(self, args: tuple[Any, ...]) -> Pass | None:
+        """A plain loop asks for a batch from an iterator that wraps torch's, and fetches at a pace of its own."""
+        recorder, batches = self._session.recorder, args[0]
+        if recorder.thread != get_ident():
+            return None
+        self._session.torch.recover()
+        if not recorder.timeline.current.in_script:
+            return None
+        recorder.stop_if_at_limit()
+        if batches not in self._handed_on:
+            self._handed_on.add(batches)
+            recorder.plain.begin_iteration()
+            recorder.plain.end_iteration(batches)
+        self._outer = recorder.plain.begin_fetch(batches, self._torch.is_grad_enabled())
+        return self._outer
+
+    def end_handing_on(self, one: Pass, _batch: object, error: object) -> None:
+        self._outer = None
+        self._session.recorder.plain.end_fetch(one, got_batch=error is None)
 
     def _begin_iteration(self, args: tuple[Any, ...]) -> tuple[Any, bool, Span | None] | None:
         recorder = self._session.recorder
@@ -136,19 +169,29 @@ class LoaderHooks:
             if trip is not None and trip.facts:
                 self._look_for_subnormals(batch)
                 facts, trip.facts = {**facts, **trip.facts}, {}
+            one = one or self._outer
             if one is None:
                 recorder.note_batch(facts)
-            else:
-                one.facts = facts  # Noted only if a backward pass shows that this is a training batch.
+            else:  # Noted only if a backward pass shows that this is a training batch.
+                one.facts = {**(one.facts or {}), **facts}
 
     def _describe(self, loader: Any) -> dict[str, dict[str, Any]]:
         with suppress(TypeError, KeyError):
             return self._facts[loader]
         facts = {
-            "settings": describe.loader_settings(loader),
+            "settings": {**describe.loader_settings(loader), **_batching(loader)},
             "work": {"dataset_length": describe.dataset_length(self._torch, loader.dataset)},
         }
         with suppress(TypeError):
             facts["origins"] = {"loader": self._origins.get(loader)}
             self._facts[loader] = facts
         return facts
+
+
+def _batching(loader: Any) -> dict[str, Any]:
+    """A loader that is given a batch sampler, as Accelerate's are, has defaults where these settings would be."""
+    batches: Any = getattr(loader, "batch_sampler", None)
+    batches = getattr(batches, "batch_sampler", batches)  # Inside one process's share of them.
+    if type(batches).__name__ != "BatchSampler":
+        return {}
+    return {"loader.sampler": type(batches.sampler).__name__, "loader.drop_last": bool(batches.drop_last)}

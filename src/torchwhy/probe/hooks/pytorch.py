@@ -6,10 +6,11 @@ import sys
 from functools import partial
 from threading import get_ident
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Hashable
+from typing import TYPE_CHECKING, Any, Callable, Hashable
 
 from ..facts import JobFacts, note_size
 from ..timeline import Span
+from .cuda import CudaHooks
 from .loaders import LoaderHooks
 from .patching import Patcher, close_span, span_opener
 from .peek import Peek
@@ -28,7 +29,10 @@ class TorchHooks:
         self._open_backward = span_opener(session, "backward", "backward")
         self._open_closure = span_opener(session, "closure", "forward")
         self._open_save = span_opener(session, "torch.save", "checkpoint")
-        self.facts = JobFacts(torch, patcher.guard, self.peek.callback)
+        self.on_backward: list[Callable[[Span, tuple[Any, ...]], None]] = []
+        self.on_update: list[Callable[[], None]] = []
+        follow_gpu = patcher.guard("its hooks on the GPU", CudaHooks(session, patcher, torch).follow)
+        self.facts = JobFacts(torch, patcher.guard, self.peek.callback, follow_gpu)
         # Guarded apart, so that a failure to describe the job leaves the timing alone.
         self._note_settings = patcher.guard("its reading of settings", self.facts.read_settings)
         self._note_at_end = patcher.guard("its reading of versions", self.facts.read_at_end)
@@ -36,20 +40,25 @@ class TorchHooks:
         self.forget()
 
         patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call)
-        self._hook_optimizers()
+        with patcher.feature("its timing of optimizers"):
+            self._hook_optimizers()
         patcher.time(session, torch.optim.Optimizer, "zero_grad", "zero_grad", "optimizer")
         patcher.time(session, torch.nn.Module, "zero_grad", "zero_grad", "optimizer")
         for name in ("clip_grad_norm_", "clip_grad_value_"):
-            patcher.time(session, torch.nn.utils.clip_grad, name, name, "optimizer")
-            patcher.alias(torch.nn.utils, torch.nn.utils.clip_grad, name)
+            with patcher.feature(f"its timing of {name}"):
+                patcher.time(session, torch.nn.utils.clip_grad, name, name, "optimizer")
+                patcher.alias(torch.nn.utils, torch.nn.utils.clip_grad, name)
         self._train_code = torch.nn.Module.train.__code__
         patcher.around(torch.nn.Module, "train", self._set_mode)
-        patcher.around(torch.serialization, "save", self._begin_save, self._end_save)
-        patcher.alias(torch, torch.serialization, "save")
-        patcher.time(session, torch.cuda.memory, "empty_cache", "empty_cache", None)
-        patcher.alias(torch.cuda, torch.cuda.memory, "empty_cache")
+        with patcher.feature("its timing of torch.save"):
+            patcher.around(torch.serialization, "save", self._begin_save, self._end_save)
+            patcher.alias(torch, torch.serialization, "save")
+        with patcher.feature("its timing of empty_cache"):
+            patcher.time(session, torch.cuda.memory, "empty_cache", "empty_cache", None)
+            patcher.alias(torch.cuda, torch.cuda.memory, "empty_cache")
         patcher.around(torch, "set_anomaly_enabled", self._set_anomaly)
-        self._keep_scriptable(torch.autograd.backward, torch.save)
+        with patcher.feature("its support for scripting calls to backward and save"):
+            self._keep_scriptable(torch.autograd.backward, torch.save)
 
     def _keep_scriptable(self, *wrappers: Any) -> None:
         """TorchScript knows these functions by identity, and would try to compile a wrapper's source."""
@@ -66,7 +75,7 @@ class TorchHooks:
         self.peek.reset()
         self._session.recorder.before_cut = self._note_at_end
 
-    def _begin_backward(self, _args: object) -> Span | None:
+    def _begin_backward(self, args: tuple[Any, ...]) -> Span | None:
         if self._session.recorder.thread != get_ident() and not self._session.claim():
             return None
         recorder = self._session.recorder
@@ -83,6 +92,9 @@ class TorchHooks:
                 self._note_settings(recorder)
             if self.peek.wanted:
                 self.peek.on_training_call(recorder.windows.steps)
+        if self.on_backward and span is not None:
+            for callback in self.on_backward:
+                callback(span, args)
         return span
 
     def _call_site(self) -> Hashable:
@@ -140,6 +152,8 @@ class TorchHooks:
         self._stepping = [span]
         if span.scope == "step":
             self._note_update(recorder, optimizer)
+            for callback in self.on_update:
+                callback()
             if self.peek.wanted:
                 self.peek.on_training_call(recorder.windows.steps)
         # A closure with attributes is left alone: its optimizer may use them.
