@@ -158,7 +158,14 @@ def test_ranks_and_the_device(visit, run):
     drawn = section(page, "Ranks side by side")
     short, long = widths(drawn.locator(".track .k-data"))
     assert [long, *widths(drawn.locator(".track .k-waiting"))] == pytest.approx([3 * short, 2 * short], abs=1)
-    for words in ("rank 1 on b", "after 40 steps", "in data", "2.0 GB at most", "40% at most", "2.00 ms", "profiled"):
+    for words in (
+        "rank 1 on b",
+        "Rank 1 was last in data, after 40 steps",
+        "2.0 GB at most",
+        "40% at most",
+        "2.00 ms",
+        "profiled",
+    ):
         assert words in page.inner_text("body")
 
 

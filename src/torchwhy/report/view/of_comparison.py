@@ -1,13 +1,14 @@
 """A comparison's page."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 
 from ...model import Change, Comparison, Part
 from ...model.units import duration, setting
 from .. import comparison_text as wording
 from .. import layout
+from ..operators_text import fine_duration
 from .blocks import Line, Page, Piece, Section, Table, card, present
 from .scales import RatioScale
 
@@ -21,9 +22,9 @@ def page(comparison: Comparison, everything: bool) -> Page:
         _changes("How the work differs", comparison.work, comparison),
         _waterfall(comparison, everything),
         _pairs(comparison),
-        _parts("Apart from the step", comparison.apart),
+        Section("Apart from the step", [Table(["", "BASE", "NEW", "gap"], [_line(part) for part in comparison.apart])]),
         _changes("Settings that changed", comparison.settings, comparison),
-        _parts("Rows that both list, by their own time", comparison.rows, folded=True),
+        _rows(comparison),
     ]
     return Page(
         title=_title(comparison),
@@ -42,10 +43,10 @@ def _title(comparison: Comparison) -> str:
     return " → ".join(dict.fromkeys((by_folder and PurePath(run.source).name) or run.name for run in runs))
 
 
-def _line(part: Part, bar: Sequence[Piece] = (), depth: int = 0) -> Line:
+def _line(part: Part, bar: Sequence[Piece] = (), depth: int = 0, as_time: Callable[[float], str] = duration) -> Line:
     name = f"{layout.place(part.location)}  {part.location.source}" if part.location else part.name
-    times = ["unknown" if time is None else duration(time) for time in (part.base_s, part.new_s)]
-    gap = "" if part.gap_s is None else wording.signed(part.gap_s)
+    times = ["unknown" if time is None else as_time(time) for time in (part.base_s, part.new_s)]
+    gap = "" if part.gap_s is None else "-+"[part.gap_s >= 0] + as_time(abs(part.gap_s))
     return Line(name, [*times, gap], bar, depth, literal=part.kind not in ("phase", "rest", "apart"))
 
 
@@ -88,8 +89,18 @@ def _pairs(comparison: Comparison) -> Section:
     return Section("The pairs", [Table(["Runs", "ratio"], lines, ticks=scale.ticks())], note)
 
 
-def _parts(title: str, parts: Sequence[Part], folded: bool = False) -> Section:
-    return Section(title, [Table(["", "BASE", "NEW", "gap"], [_line(part) for part in parts])], folded=folded)
+def _rows(comparison: Comparison) -> Section:
+    tables = [
+        Table(
+            [kind.capitalize(), "BASE", "NEW", "gap"],
+            [_line(part, as_time=fine_duration) for part in comparison.rows if part.kind == kind],
+        )
+        for kind in dict.fromkeys(part.kind for part in comparison.rows)
+    ]
+    if comparison.base.imported:
+        return Section("Rows that both list, by their own time", tables)
+    note = "Own time in a step under torch.profiler: the device's, if both runs timed one."
+    return Section("Operators and modules", tables, note)
 
 
 def _changes(title: str, changes: Sequence[Change], comparison: Comparison) -> Section:
