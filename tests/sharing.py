@@ -61,9 +61,11 @@ def awkward_subjects(run, faster):
         command=(name,),
         findings=(finding,),
         warnings=(name,),
-        rows=tuple(Row(kind, name, 1, 1.0, 1.0) for kind in ("action", "span", "function", "operator", "module")),
+        rows=tuple(
+            Row(kind, name, 1, 1.0, 1.0, "forward") for kind in ("action", "span", "function", "operator", "module")
+        ),
         settings={name: name},
-        work={"device": name},
+        work={"device": name, "rank": 0, "world_size": 2},
         code={"/code/odd.py": name},
         stacks={"steady": (Sample(Span(name, "forward", "step"), stack, "python", 1.0, 9),)},
         ranks=(

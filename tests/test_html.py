@@ -169,6 +169,16 @@ def test_ranks_and_the_device(visit, run):
         assert words in page.inner_text("body")
 
 
+def test_a_recordings_operators_and_modules_are_given_for_a_step(visit, run, faster):
+    rows = [Row("operator", "aten::mm", 2, 0.00005, 0.00004, "backward")]
+    rows += [Row("module", "Net.head", 1, 0.002, 0.001, phase) for phase in ("forward", "backward")]
+    page = visit([replace(run, rows=rows)])
+    assert "aten::mm\tbackward\t2\t50 µs\t40 µs" in section(page, "Operators, in each step").inner_text()
+    assert section(page, "Modules, in each step").inner_text().count("Net.head") == 2
+    comparison = replace(torchwhy.diff(faster, run), rows=(Part("aten::mm", 0.00004, 0.00001, "operator"),))
+    assert "40 µs\t10 µs\t-30 µs" in section(visit(comparison), "Operators and modules").inner_text()
+
+
 def test_other_profilers_reports_show_only_what_they_hold(visit):
     reports.write(reports.simple() + "\n" + reports.OPERATORS + "\n" + reports.IDE)
     page = visit(invoke("report", "report.txt", "--format", "html").stdout)
@@ -209,7 +219,7 @@ def test_a_day_long_run_at_every_limit_is_under_two_megabytes(run):
     frames = [Frame("/m.py", "m" * 80, f"function_{n}" * 12, n, False) for n in range(6)]
     samples = [Sample(chance.choice(spans), tuple(chance.choices(frames, k=20)), "", 4.0, 9) for _ in range(3000)]
     kinds = ("action", "span", "callback", "function", "line", "operator", "module")
-    rows = [Row(kind, "name" * 50, 1, 1.0, 1.0) for kind in kinds for _ in range(4096)]
+    rows = [Row(kind, "name" * 50, 1, 1.0, 1.0, phase) for kind in kinds for phase in PHASES for _ in range(250)]
     ranks = [Rank(n, f"host-{n}", 1, 1.0, dict.fromkeys(PHASES, 1.0), 0.5) for n in range(1024)]
     day = replace(run, windows=windows, stacks={"steady": samples}, rows=rows, ranks=ranks)
     page = formats.render([day], "html")

@@ -14,26 +14,8 @@ from torchwhy.model import Rank, Run
 from torchwhy.report import formats
 from torchwhy.report.privacy import Scrubber
 
-OUR_TAGS = set(
-    [
-        "h3",
-        "p",
-        "br",
-        "strong",
-        "code",
-        "ol",
-        "li",
-        "blockquote",
-        "details",
-        "summary",
-        "table",
-        "thead",
-        "tbody",
-        "tr",
-        "th",
-        "td",
-    ]
-)
+OUR_TAGS = {"h3", "p", "br", "strong", "code", "ol", "li", "blockquote", "details", "summary"}
+OUR_TAGS |= {"table", "thead", "tbody", "tr", "th", "td"}
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +62,7 @@ def test_awkward_names_stay_text(run, tmp_path_factory, kind, least):
     markdown = formats.render(subject, "md", formats.ALL_TABLES)
     assert set(re.findall(r"<(\w+)", as_html(markdown))) <= OUR_TAGS
     assert as_read(markdown).count(AS_SHOWN) >= least
-    assert as_read(markdown).count("[Strategy]") == as_read(markdown).count(AS_SHOWN)
+    assert as_read(markdown).count("[Strategy]") == as_read(markdown).count(AS_SHOWN.partition("'")[0])
 
 
 @pytest.mark.parametrize("text", ["# a", "1. a", "- a", "---", "    a", "> a", "~~a~~", "[a](b)", "a_b _c_", "@a #1"])
@@ -99,7 +81,7 @@ def test_private_words_are_taken_out_wherever_they_are(run):
         name=private,
         command=("python", "/home/marrow/x.py", "--password", "a SECRET"),
         findings=(replace(finding, evidence=private, location=replace(finding.location, source=private)),),
-        warnings=(private,),
+        warnings=(private, "Rank 1 (on ivy) is late."),
         settings={"path": private, "hub_token": "SECRET"},
         rows=(replace(run.rows[0], name=private * 3),),
         ranks=(Rank(0, "node-42", 1, 1.0, {}, None), Rank(1, "ivy", 1, 1.0, {}, None)),

@@ -1,15 +1,15 @@
 """Let results display themselves in IPython. Formatters do it from outside, so the model knows of no renderer."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 
 def register() -> None:
-    ipython = sys.modules.get("IPython")
-    shell = getattr(ipython, "get_ipython", lambda: None)()
-    if shell is not None:
+    # IPython may not be loaded, or have no shell running, or be an imitation with no formatters.
+    with suppress(KeyError, AttributeError):
+        formatter = sys.modules["IPython"].get_ipython().display_formatter.mimebundle_formatter
         # By name, so that nothing is imported until there is something to show.
-        formatter = shell.display_formatter.mimebundle_formatter
         for module, name in (("model.run", "Run"), ("model.comparison", "Comparison"), ("recording", "Recording")):
             formatter.for_type_by_name(f"{__package__}.{module}", name, _bundle)
 

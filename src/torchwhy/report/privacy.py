@@ -74,4 +74,4 @@ def _pattern(name: str) -> re.Pattern[str]:
     word = re.escape(name)
     if len(name) >= _SHORTEST_DISTINCT and name.lower() not in _ORDINARY:
         return re.compile(rf"(?<![^\W_]){word}(?![^\W_])", re.IGNORECASE)
-    return re.compile(rf"(?<=[/\\=\"']){word}(?![\w.(])|(?<=\d on ){word}\b")
+    return re.compile(rf"(?<=[/\\=\"']){word}(?![\w.(])|(?<=\d on ){word}\b|(?<=\(on ){word}\b")
