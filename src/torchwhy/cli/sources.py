@@ -1,13 +1,18 @@
 """Arguments that name a recording or a report."""
 
 import re
+from typing import TYPE_CHECKING
 
 import click
-from click.shell_completion import CompletionItem
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 
-def complete_path(_context: click.Context, _argument: click.Parameter, typed: str) -> list[CompletionItem]:
+def complete_path(_context: click.Context, _argument: click.Parameter, typed: str) -> list["CompletionItem"]:
     """A source need not exist as a path, so its type is not click's Path, which would complete itself."""
+    from click.shell_completion import CompletionItem
+
     return [CompletionItem(typed, type="file")]
 
 
