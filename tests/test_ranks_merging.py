@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,14 @@ def job(name, ranks, extra_s=lambda *_: 0.0, only=None, **options):
     for rank in range(ranks) if only is None else only:
         synthetic["write_rank"](Path(name), rank, ranks, extra_s, **{"windows": 30, "hooks": 0, **options})
     return name
+
+
+@contextmanager
+def windows_of(rank):
+    path = next(Path("out").glob(f"process-{rank}-*"))
+    records = [json.loads(line) for line in path.read_text().splitlines()]
+    yield [record for record in records if record["type"] == "window"]
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
 def report(*words):
@@ -58,12 +67,22 @@ def test_what_counts_as_late(extra_s, title):
 
 def test_a_rank_that_lacked_a_core_is_not_blamed():
     job("out", 2, lambda rank, _: 0.05 * rank)
-    path = next(Path("out").glob("process-1-*"))
-    records = [json.loads(line) for line in path.read_text().splitlines()]
-    for number, window in enumerate(record for record in records if record["type"] == "window"):
-        window["counters"]["waited_for_core_s"] = number * 20 * 0.05
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    with windows_of(1) as windows:
+        for number, window in enumerate(windows):
+            window["counters"]["waited_for_core_s"] = number * 20 * 0.05
     assert causes(load("out")) == []
+
+
+def test_a_slow_gpu_is_found_though_every_host_waits_in_the_same_place():
+    job("out", 2, windows=60)
+    for rank, (forward_s, wait_s) in enumerate([(0.01, 0.06), (0.06, 0.01)]):
+        with windows_of(rank) as windows:
+            for window in windows:
+                device = [[0, 0.03, forward_s, 0], [1, 0.06, 0.03, 0], [2, 0.01, wait_s, 0]]
+                window.update(timed_steps=1, device=device)
+    run = load("out")
+    assert [rank.waiting_s for rank in run.ranks] == approx([0.06, 0.01])
+    assert (run.findings[0].title[:14], run.findings[0].step_cost_s) == ("Rank 1 is late", approx(0.05))
 
 
 def test_folders_are_copied_together_flat_or_whole():

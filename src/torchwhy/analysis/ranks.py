@@ -23,7 +23,6 @@ _LATE_RATIO = 1.3
 _FEWEST_STEPS = 10
 _FEWEST_STEPS_IN_TURN = 20
 _IN_TURN_SHARE = 0.2
-_QUIET_MACHINE = 0.05
 
 
 @dataclass(frozen=True)
@@ -134,8 +133,9 @@ def _in_turn(timed: Sequence[_Summary]) -> Lateness | None:
     series = [one.waits_by_step or {} for one in timed]
     steps = set(series[0]).intersection(*series)
     step_s = timed[0].rank.step_s or 0.0
-    if len(steps) < _FEWEST_STEPS_IN_TURN or any(one.without_core_s > _QUIET_MACHINE * step_s for one in timed):
+    if len(steps) < _FEWEST_STEPS_IN_TURN:
         return None
     lost = sorted(fmean(one[step] for one in series) - min(one[step] for one in series) for step in steps)
     usual_s = fmean(lost[: len(lost) * 9 // 10])  # A few stalls are no habit.
-    return Lateness((), fmean(lost)) if usual_s >= _IN_TURN_SHARE * step_s else None
+    by_machine_s = fmean(one.without_core_s for one in timed)
+    return Lateness((), fmean(lost)) if usual_s - by_machine_s >= _IN_TURN_SHARE * step_s else None

@@ -2,7 +2,7 @@
 
 A rank is late if, leaving out its worst stall and any extra time without a core, it works 30% longer in a step than the
 typical rank, and that one waits as much longer. The cost is the difference, and the line is where the late rank spends
-most of it. Ranks may also be late in turn, which shows in the waits of single steps, on a CPU that is not busy.
+most of it. Ranks may also be late in turn, which shows in the waits of single steps, on a CPU, and has to cost 20%.
 """
 
 from collections.abc import Iterator, Sequence
