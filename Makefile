@@ -2,7 +2,7 @@ PYTHON ?= python3
 PIP = bin/python -m pip install --quiet --disable-pip-version-check
 OLD_LIGHTNING = $(addprefix .venv-test/old-lightning/,1.5.0 1.6.0 1.9.5)
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark gpu
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/torchwhy demo
@@ -16,10 +16,15 @@ lint: .venv-test/installed
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 
-benchmark: .venv-test/installed
+benchmark: .venv-test/installed .venv-test/peers
 	.venv-test/bin/python benchmarks/accuracy.py
 	.venv-test/bin/python benchmarks/sampler.py
-	.venv-test/bin/python benchmarks/overhead.py
+	.venv-test/bin/python benchmarks/many_ranks.py
+	.venv-test/bin/python benchmarks/overhead.py --peers .venv-test/peers
+
+gpu: .venv-test/installed
+	.venv-test/bin/pytest --quiet -rs tests/test_real_gpu.py
+	.venv-test/bin/python benchmarks/gpu.py
 
 .PRECIOUS: .venv-%/installed
 .venv-%/installed: pyproject.toml $(wildcard requirements/*.txt)
@@ -27,6 +32,11 @@ benchmark: .venv-test/installed
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/$(PIP) --requirement requirements/$*.txt --editable .
 	@touch $@
+
+# Other profilers, kept apart so that the tests never import them.
+.venv-test/peers: | .venv-test/installed
+	.venv-test/$(PIP) --no-deps --upgrade --target $@.partial --requirement requirements/peers.txt
+	@mv $@.partial $@
 
 # Each in a folder of its own, which the tests put on PYTHONPATH, so that they all share one torch.
 .venv-test/old-lightning/%: | .venv-test/installed

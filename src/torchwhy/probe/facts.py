@@ -32,6 +32,7 @@ class JobFacts:
 
     def forget(self) -> None:
         self.optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._latest: Callable[[], object] = bool
         self._modules_loaded = 0
         self._updated_at: int | None = None
         self._steps_between_updates: Counter[int] = Counter()
@@ -42,9 +43,11 @@ class JobFacts:
             if self._updated_at is not None:
                 self._steps_between_updates[steps - self._updated_at] += 1
             self._updated_at = steps
-        if id(optimizer) not in self.optimizers:
-            self.optimizers[id(optimizer)] = optimizer
-            self._read_work(recorder)
+        if self._latest() is not optimizer:  # A weak dictionary is slow to ask at every step.
+            self._latest = weakref.ref(optimizer)
+            if id(optimizer) not in self.optimizers:
+                self.optimizers[id(optimizer)] = optimizer
+                self._read_work(recorder)
         if recorder.settings_due and recorder.timeline.current.parent is None and steps > 2:
             self.read_settings(recorder)  # A loop that never calls backward.
 

@@ -8,6 +8,7 @@ evaluation if none does. So time gathers in provisional spans, and moves to its 
 from __future__ import annotations
 
 import weakref
+from functools import partial
 from typing import Any, Callable, Hashable
 
 from .timeline import Span, Timeline
@@ -50,6 +51,8 @@ class PlainLoop:
         self._between = self._startup = timeline.root("start-up", "startup", "startup")
         self._data = timeline.root("fetch batch", "data", "step")
         self._forward = timeline.root("forward", "forward", "step")
+        self.backward = timeline.root("backward", "backward", "step")
+        self.end_training = partial(timeline.switch, self._loose)
         self._rest_of_step = timeline.root("rest of the step", "other", "step")
         self._rest_of_epoch = timeline.root("between epochs", "other", "epoch")
         self._validation = timeline.root("evaluation", "validation", "evaluation")
@@ -171,9 +174,6 @@ class PlainLoop:
     def step_may_be_over(self) -> bool:
         """Whether this step has made as many backward passes and updates as the shortest one before it."""
         return self._calls >= (self._fewest_calls or 1)
-
-    def end_training(self) -> None:
-        self._timeline.switch(self._loose)
 
     def _feeding_passes(self) -> list[Pass]:
         feeding, last = [], self._open[-1]

@@ -15,7 +15,7 @@ from . import machine, records
 from .code import CodeIndex
 from .plain_loop import Pass, PlainLoop
 from .sampler import Sampler, can_sample
-from .stacks import RawStack, StackTable, _line_at, read_stack
+from .stacks import RawStack, StackTable, line_at, read_stack
 from .timeline import Timeline
 from .windows import Windows
 from .writer import Writer
@@ -100,7 +100,7 @@ class Recorder:
             path, _, users = self.code.describe(code.co_filename)
             if users:
                 self.code.keep_source(path)
-                return {"file": path, "line": _line_at(code, offset), "function": code.co_name}
+                return {"file": path, "line": line_at(code, offset), "function": code.co_name}
         return None
 
     def _tick(self) -> None:

@@ -64,11 +64,12 @@ class Sampler:
         due, waits = time.perf_counter() + pause, _waits()
         time.sleep(pause)
         span = self._timeline.current
-        stack, positions = read_stack(thread)
         # One wait is the sleep. Any more were for the GIL, so the training thread was holding it.
         held = _waits() - waits > 1
+        computing = waits and not held and _is_on_a_core(native_thread)
+        stack, positions = read_stack(thread)
         collecting = self._collector.share_of(due, time.perf_counter())
-        state = records.PYTHON if held else _scheduler_state(native_thread)
+        state = records.PYTHON if held else records.NATIVE if computing else _scheduler_state(native_thread)
         now = self._timeline.clock()
         for kind, share in ((state, 1 - collecting), (records.COLLECTING, collecting)):
             if stack and share:
@@ -110,6 +111,16 @@ class _SwitchInterval:
 
 def _waits() -> int:
     return getrusage(RUSAGE_THREAD).ru_nvcsw if sys.platform == "linux" else 0
+
+
+def _is_on_a_core(native_thread: int) -> bool:
+    """Whether its CPU clock is moving. Unlike a read from /proc, this does not pass the GIL back and forth."""
+    # Linux's id for a thread's clock. `pthread_getcpuclockid` can crash if the thread has ended.
+    clock = ~native_thread << 3 | 6
+    try:
+        return time.clock_gettime_ns(clock) < time.clock_gettime_ns(clock)
+    except OSError:
+        return False
 
 
 def _scheduler_state(native_thread: int) -> str:

@@ -6,7 +6,7 @@ import dis
 import gc
 import sys
 from itertools import accumulate, chain, repeat, starmap, takewhile
-from operator import attrgetter, methodcaller
+from operator import attrgetter, itemgetter, methodcaller
 from types import CodeType
 from typing import Any, List, Tuple
 
@@ -17,10 +17,12 @@ RawStack = List[Tuple[CodeType, int]]
 
 _DEEPEST = 256
 _MOST_STACKS = 20_000
+_HIDDEN = -1
 _MOST_POSITIONS = 20_000
 _ENTRY = bytes([dis.opmap["RESUME"], 0]) if "RESUME" in dis.opmap else None
 _call = methodcaller("__call__")
 _position = attrgetter("f_code", "f_lasti")
+_code, _offset = itemgetter(0), itemgetter(1)
 
 
 def read_stack(thread: int) -> tuple[RawStack, dict[int, tuple[CodeType, int]]]:
@@ -60,39 +62,42 @@ class StackTable:
     def __init__(self, writer: Writer, code: CodeIndex) -> None:
         self._writer = writer
         self._code = code
-        # By id, as code objects compare equal across files. The entry keeps the object, and so its id, alive.
-        self._positions: dict[tuple[int, int], tuple[CodeType, int | None]] = {}
+        # By id, as code objects compare equal across files. The list keeps each object, and so its id, alive.
+        self._positions: dict[tuple[int, int], int] = {}
+        self._known_code: list[CodeType] = []
         self._frames: dict[tuple[str, str, int], int] = {}
-        self._stacks: dict[tuple[int, ...], int] = {}
+        self._stacks: dict[tuple[int | None, ...], int] = {}
         self._number(())
 
     def number(self, stack: RawStack) -> int:
-        if len(self._stacks) >= _MOST_STACKS:
-            known = (self._positions.get((id(code), offset), (code, -1))[1] for code, offset in reversed(stack))
-            return self._stacks.get(tuple(frame for frame in known if frame is not None), 0)
         if len(self._positions) > _MOST_POSITIONS:  # A script that compiles code in every step never repeats one.
             self._positions.clear()
-        frames = []
-        for code, offset in reversed(stack):
-            entry = self._positions.get((id(code), offset))
-            if entry is None:
-                entry = self._positions[id(code), offset] = (code, self._frame(code, offset))
-            if entry[1] is not None:
-                frames.append(entry[1])
-        return self._number(tuple(frames))
+            self._known_code.clear()
+        # The training thread waits while this runs, so the usual case is left to C iterators.
+        keys = list(zip(map(id, map(_code, stack)), map(_offset, stack)))
+        frames = list(map(self._positions.get, keys))
+        full = len(self._stacks) >= _MOST_STACKS
+        while None in frames:
+            if full:
+                return 0
+            depth = frames.index(None)
+            self._known_code.append(stack[depth][0])
+            frames[depth] = self._positions[keys[depth]] = self._frame(*stack[depth])
+        shown = tuple(filter(_HIDDEN.__ne__, reversed(frames)))
+        return self._stacks.get(shown, 0) if full else self._number(shown)
 
-    def _number(self, frames: tuple[int, ...]) -> int:
+    def _number(self, frames: tuple[int | None, ...]) -> int:
         if frames not in self._stacks:
             self._writer.add("stack", id=len(self._stacks), frames=frames)
             self._stacks[frames] = len(self._stacks)
         return self._stacks[frames]
 
-    def _frame(self, code: CodeType, offset: int) -> int | None:
+    def _frame(self, code: CodeType, offset: int) -> int:
         path, module, user = self._code.describe(code.co_filename)
         # The interpreter also pauses on entering a function, when the time that has passed was its caller's.
         if path.startswith(PROBE_FOLDER) or code.co_code[offset : offset + 2] == _ENTRY:
-            return None
-        function, line = getattr(code, "co_qualname", code.co_name), _line_at(code, offset)
+            return _HIDDEN
+        function, line = getattr(code, "co_qualname", code.co_name), line_at(code, offset)
         key = (path, function, line)
         if key not in self._frames:
             number = self._frames[key] = len(self._frames)
@@ -102,7 +107,7 @@ class StackTable:
         return self._frames[key]
 
 
-def _line_at(code: CodeType, offset: int) -> int:
+def line_at(code: CodeType, offset: int) -> int:
     # Not f_lineno: that is None at the jump that ends a loop body, just where the interpreter pauses.
     line = code.co_firstlineno
     for start, starts_line in dis.findlinestarts(code):

@@ -16,7 +16,15 @@ if TYPE_CHECKING:
 
 def install(session: Session, patcher: patching.Patcher, dynamo: Any) -> None:
     compiler = getattr(sys.modules["torch"], "compiler", None)
-    patching.being_traced = getattr(compiler, "is_dynamo_compiling", None) or dynamo.is_compiling
+
+    def expect_tracing(_args: object = None) -> None:
+        patching.being_traced = getattr(compiler, "is_dynamo_compiling", None) or dynamo.is_compiling
+
+    # Every optimizer imports dynamo, so only the start of a compilation shows that the real question has to be asked.
+    if hasattr(dynamo.convert_frame, "transform_code_object"):
+        patcher.around(dynamo.convert_frame, "transform_code_object", expect_tracing)
+    else:
+        expect_tracing()
     # After a graph break dynamo compiles whatever frame runs next. In ours it would add graphs and warnings.
     for code in _probe_code():
         dynamo.eval_frame.skip_code(code)

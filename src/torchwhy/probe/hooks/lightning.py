@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Callable
 from .. import describe
 from ..facts import note_size
 from ..timeline import Span
+from .lightning_actions import idle_actions
 from .lightning_profilers import ActionHooks
 from .patching import Patcher, close_span, span_opener
 
@@ -127,6 +128,9 @@ class LightningHooks:
     def _hook_parts(self, trainer: Any) -> None:
         """Hook the classes of the profiler, callbacks and loggers that this Trainer has."""
         self.actions.listen_to(type(trainer.profiler))
+        self.actions.idle.clear()
+        if self._version >= (1, 7):
+            self.actions.idle.update(idle_actions(trainer))
         for callback in trainer.callbacks:
             kind = type(callback)
             bases = {base.__name__ for base in kind.__mro__}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Mapping
+from typing import Any, Mapping
 
 _ACTION = re.compile(r"\[(\w+)\](.*)\.(\w+)", re.DOTALL)
 _PHASES = [
@@ -21,6 +21,23 @@ _ALWAYS_BARE = re.compile(
     r"run_training_(epoch|batch)|run_\w+_evaluation|optimizer_step|save_checkpoint|setup_\w+_dataloader"
 )
 _ONCE = {"on_train_start": "startup", "on_train_end": "shutdown"}
+_EACH_STEP = (
+    "on_train_batch_start", "on_train_batch_end", "on_before_zero_grad", "on_before_backward", "on_after_backward",
+    "on_before_optimizer_step", "on_before_batch_transfer", "on_after_batch_transfer",
+)  # fmt: skip
+
+
+def idle_actions(trainer: Any) -> set[str]:
+    """Most of a step's actions are hooks that nobody has filled in, and timing them would cost more than they do."""
+    owners = [(f"[LightningModule]{type(trainer.lightning_module).__name__}", trainer.lightning_module)]
+    owners += [(f"[Callback]{callback.state_key}", callback) for callback in trainer.callbacks]
+    hooks = [(f"{label}.{hook}", getattr(owner, hook, None)) for label, owner in owners for hook in _EACH_STEP]
+    return {name for name, _ in hooks} - {name for name, hook in hooks if not _is_empty(hook)}
+
+
+def _is_empty(hook: object) -> bool:
+    code = getattr(hook, "__code__", None)
+    return code is not None and not code.co_names and not code.co_freevars
 
 
 def classify(name: str, callback_phases: Mapping[str, str], bare_hooks: bool) -> tuple[str | None, str | None] | None:

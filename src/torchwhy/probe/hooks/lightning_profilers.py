@@ -15,6 +15,16 @@ if TYPE_CHECKING:
     from ..session import Session
 
 
+class _Untimed:
+    """A context manager that runs no Python: builtins that take its arguments and give something false."""
+
+    __enter__: Any = str
+    __exit__: Any = "".format
+
+
+_UNTIMED = _Untimed()
+
+
 class ActionHooks:
     def __init__(self, session: Session, patcher: patching.Patcher, bare_hooks: bool) -> None:
         self._session = session
@@ -23,6 +33,7 @@ class ActionHooks:
         self._bare_hooks = bare_hooks
         self._user_starts: dict[str, float] = {}
         self.callback_phases: dict[str, str] = {}
+        self.idle: set[str] = set()
         self._find_span = patcher.guard("its reading of Lightning's actions", self._classify)
         self.start_action = patcher.guard("its reading of Lightning's actions", self._start)
         self.stop_action = patcher.guard("its reading of Lightning's actions", self._stop)
@@ -40,7 +51,7 @@ class ActionHooks:
     def stand_in_for(self, pass_through: Any) -> None:
         """Stand in for the default profiler. Its generator costs more per action than a span of ours does."""
         session, find_span, original = self._session, self._find_span, pass_through.profile
-        self._pass_through = pass_through
+        self._pass_through, idle = pass_through, self.idle
 
         def start(profiler: Any, action_name: str) -> None:
             self.start_action((profiler, action_name))
@@ -52,6 +63,8 @@ class ActionHooks:
             recorder = session.recorder
             if patching.being_traced() or recorder.thread != get_ident():
                 return original(profiler, action_name)
+            if action_name in idle:
+                return _UNTIMED
             span = recorder.timeline.current.actions.get(action_name) or find_span(recorder, action_name)
             return span or original(profiler, action_name)
 

@@ -42,6 +42,8 @@ class LoaderHooks:
         self._origins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._facts: weakref.WeakKeyDictionary[Any, dict[str, dict[str, Any]]] = weakref.WeakKeyDictionary()
         self._trips: weakref.WeakKeyDictionary[Any, _Trip] = weakref.WeakKeyDictionary()
+        # A weak dictionary is written in Python, and slow to ask at every step.
+        self._latest: tuple[Callable[[], object], _Trip | None] = (bool, None)
         self._open_fetch = span_opener(session, "DataLoader.__next__", "data")
         self._open_start = span_opener(session, "start loader", "data", "epoch")
         self._open_workers = span_opener(session, "start workers", "data", "epoch")
@@ -128,6 +130,7 @@ class LoaderHooks:
         if span is not None:
             span.__exit__()
         if iterator is not None:
+            self._latest = (bool, None)
             open_first = self._open_first_from_new if span and span.name == "start workers" else self._open_first
             self._trips[iterator] = _Trip(self._loader_facts(loader) or {}, open_first if loader.num_workers else None)
         if plain:
@@ -141,7 +144,10 @@ class LoaderHooks:
             self._peek.pause()
         if recorder.timeline.current.phase == "optimizer":
             self._session.torch.recover()
-        trip = self._trips.get(args[0])
+        iterator, trip = self._latest
+        if iterator() is not args[0]:
+            trip = self._trips.get(args[0])
+            self._latest = (weakref.ref(args[0]), trip)
         one = span = None
         if recorder.timeline.current.in_script:
             if recorder.step_limit:

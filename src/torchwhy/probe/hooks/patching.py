@@ -24,9 +24,9 @@ Leave = Callable[[Any, Any, "BaseException | None"], None]
 _MISSING = object()
 
 
-def being_traced() -> bool:
-    """Whether torch.compile is reading this code rather than running it. Replaced once dynamo is imported."""
-    return False
+# Whether torch.compile is reading this code rather than running it. Every hook asks, so until the first compilation
+# replaces it, this is the cheapest callable that says no.
+being_traced: Callable[[], bool] = bool
 
 
 class Patcher:
@@ -166,8 +166,7 @@ def span_opener(
     return open_span
 
 
-def close_span(span: Span, _result: object = None, _error: object = None) -> None:
-    span.__exit__()
+close_span = Span.__exit__
 
 
 def _without_our_frames(excepthook: Callable[..., Any]) -> Callable[..., Any]:

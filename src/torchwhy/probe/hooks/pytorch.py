@@ -83,7 +83,7 @@ class TorchHooks:
             self.recover()
         span: Span | None
         if recorder.timeline.current.in_script:
-            span = recorder.timeline.root("backward", "backward", "step")
+            span = recorder.plain.backward
             recorder.plain.begin_training(span, self._call_site, after_forward=True)
         else:
             span = self._open_backward()
@@ -141,8 +141,7 @@ class TorchHooks:
             # A subclass or wrapper calls another optimizer's step. It is all one update.
             self._stepping.append(current)
             return None
-        closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
-        plain = recorder.timeline.current.in_script
+        plain = current.in_script
         if plain:
             span = recorder.timeline.root(name, "optimizer", "step")
             recorder.plain.begin_training(span, optimizer.__hash__, after_forward=False)
@@ -156,10 +155,16 @@ class TorchHooks:
                 callback()
             if self.peek.wanted:
                 self.peek.on_training_call(recorder.windows.steps)
+        if not plain:
+            return None
+        closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
+        if closure is None:
+            self._closure_timed = bool(args)
+            return None
         # A closure with attributes is left alone: its optimizer may use them.
         simple = isinstance(closure, (FunctionType, MethodType, partial)) and not getattr(closure, "__dict__", None)
         self._closure_timed = bool(args) and (simple or not callable(closure))
-        if not plain or not simple:
+        if not simple:
             return None
         timed = self._patcher.wrap("its hook on closures", closure, self._open_closure, close_span)
         return (args, {**kwargs, "closure": timed}) if "closure" in kwargs else ((args[0], timed, *args[2:]), kwargs)
