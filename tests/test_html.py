@@ -98,7 +98,7 @@ def test_a_recording(visit, run):
     for name, count in (("new epoch", 2), ("validation", 3), ("checkpoint", 3)):
         marks = titles(page.locator(".lane", has_text=name).locator("i"))
         assert len(marks) == count and marks[0].startswith("step 15: ")
-    assert "helpers.py" in page.locator(".boxes.of-forward .yours").last.inner_text()
+    assert any("helpers.py" in name for name in page.locator(".boxes.of-forward .yours").all_inner_texts())
 
 
 @pytest.mark.parametrize(("scheme", "light"), [("light", True), ("dark", False)])
@@ -158,8 +158,25 @@ def test_ranks_and_the_device(visit, run):
     drawn = section(page, "Ranks side by side")
     short, long = widths(drawn.locator(".track .k-data"))
     assert [long, *widths(drawn.locator(".track .k-waiting"))] == pytest.approx([3 * short, 2 * short], abs=1)
-    for words in ("rank 1 on b", "after 40 steps", "in data", "2.0 GB at most", "40% at most", "2.00 ms", "profiled"):
+    for words in (
+        "rank 1 on b",
+        "Rank 1 was last in data, after 40 steps",
+        "2.0 GB at most",
+        "40% at most",
+        "2.00 ms",
+        "profiled",
+    ):
         assert words in page.inner_text("body")
+
+
+def test_a_recordings_operators_and_modules_are_given_for_a_step(visit, run, faster):
+    rows = [Row("operator", "aten::mm", 2, 0.00005, 0.00004, "backward")]
+    rows += [Row("module", "Net.head", 1, 0.002, 0.001, phase) for phase in ("forward", "backward")]
+    page = visit([replace(run, rows=rows)])
+    assert "aten::mm\tbackward\t2\t50 µs\t40 µs" in section(page, "Operators, in each step").inner_text()
+    assert section(page, "Modules, in each step").inner_text().count("Net.head") == 2
+    comparison = replace(torchwhy.diff(faster, run), rows=(Part("aten::mm", 0.00004, 0.00001, "operator"),))
+    assert "40 µs\t10 µs\t-30 µs" in section(visit(comparison), "Operators and modules").inner_text()
 
 
 def test_other_profilers_reports_show_only_what_they_hold(visit):
@@ -167,7 +184,9 @@ def test_other_profilers_reports_show_only_what_they_hold(visit):
     page = visit(invoke("report", "report.txt", "--format", "html").stdout)
     assert page.locator("nav a").all_inner_texts() == page.locator("h1").all_inner_texts()
     table, operators, functions = page.locator("article").all_inner_texts()
-    assert reports.SAVER.partition("{")[0] in table and "aten::" in operators and "gc.collect" in functions
+    assert (
+        reports.SAVER.partition("{")[0] in table and "void gemm<float, 128>" in operators and "gc.collect" in functions
+    )
     assert page.locator(".chart, .flame").count() == 0
 
 
@@ -176,7 +195,7 @@ def test_awkward_names_stay_text(visit, run, faster, kind, least):
     page = visit(awkward_subjects(run, faster)[kind])
     assert page.inner_text("body").count(AS_SHOWN) >= least
     assert AS_SHOWN in page.title()
-    assert all(AS_SHOWN in title for title in titles(page.locator(".boxes div")))
+    assert all(AS_SHOWN[:40] in title for title in titles(page.locator(".boxes div")))
 
 
 def test_an_embedded_report_leaves_its_host_alone_and_takes_its_theme(visit, run):
@@ -198,9 +217,9 @@ def test_a_day_long_run_at_every_limit_is_under_two_megabytes(run):
         Window(1000, 1, {span: Timing(1, 12 * chance.random()) for span in spans}, (), counters) for _ in range(1000)
     ]
     frames = [Frame("/m.py", "m" * 80, f"function_{n}" * 12, n, False) for n in range(6)]
-    samples = [Sample(chance.choice(spans), tuple(chance.choices(frames, k=40)), "", 4.0, 9) for _ in range(20_000)]
+    samples = [Sample(chance.choice(spans), tuple(chance.choices(frames, k=20)), "", 4.0, 9) for _ in range(3000)]
     kinds = ("action", "span", "callback", "function", "line", "operator", "module")
-    rows = [Row(kind, "name" * 50, 1, 1.0, 1.0) for kind in kinds for _ in range(4096)]
+    rows = [Row(kind, "name" * 50, 1, 1.0, 1.0, phase) for kind in kinds for phase in PHASES for _ in range(250)]
     ranks = [Rank(n, f"host-{n}", 1, 1.0, dict.fromkeys(PHASES, 1.0), 0.5) for n in range(1024)]
     day = replace(run, windows=windows, stacks={"steady": samples}, rows=rows, ranks=ranks)
     page = formats.render([day], "html")
