@@ -73,6 +73,21 @@ def test_a_rank_that_lacked_a_core_is_not_blamed():
     assert causes(load("out")) == []
 
 
+@pytest.mark.parametrize(
+    ("wait_s", "without_core_s", "grades"), [(0.05, 0, ["measured"]), (0.001, 0, []), (0.001, 0.03, ["suspected"])]
+)
+def test_needless_reductions_need_a_cost_or_a_place_to_hide_one(wait_s, without_core_s, grades):
+    job("out", 2)
+    for rank in range(2):
+        with windows_of(rank) as windows:
+            for number, window in enumerate(windows):
+                window["spans"][2][2] = 20 * wait_s
+                window["counters"]["waited_for_core_s"] = number * 20 * without_core_s
+        with Path(f"out/process-{rank}-1-0.jsonl").open("a") as file:
+            print(json.dumps({"type": "signs", "step": 0, "values": {"reductions_per_update": 4}}), file=file)
+    assert [(one.cause, one.grade) for one in load("out").findings] == [("accumulation-sync", one) for one in grades]
+
+
 def test_a_slow_gpu_is_found_though_every_host_waits_in_the_same_place():
     job("out", 2, windows=60)
     for rank, (forward_s, wait_s) in enumerate([(0.01, 0.06), (0.06, 0.01)]):

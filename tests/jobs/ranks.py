@@ -125,7 +125,7 @@ def asynchronous():
 
 
 def search():
-    train(DistributedDataParallel(Network(work_s=0, depth=20), find_unused_parameters=True))
+    train(DistributedDataParallel(Network(work_s=0, depth=60), find_unused_parameters=True))
 
 
 def search_needed():

@@ -1,16 +1,20 @@
 """Gradients are reduced across ranks on every micro-batch, though only the last before an update needs it.
 
 The probe counts the backward passes in which DDP or FSDP reduces, between one optimizer step and the next. The cost is
-the wait for the needless reductions, on the rank that waits least.
+the wait for the needless reductions, on the rank that waits least. On a CPU with no core to spare, the threads that
+send slow the backward pass instead, and the cause is only suspected.
 """
 
 from collections.abc import Iterator
 
+from ...analysis.trend import share_waiting_for_core
 from ...model.units import duration
 from ..rule import Claim, Evidence, Rule, Turn
 
 # A GAN's critic often takes two backward passes and its generator one, which is no accumulation.
 _FEWEST_REDUCTIONS = 1.8
+_LEAST_SHARE = 0.08
+_SHORT_OF_CORES = 0.1
 _REDUCTIONS = ("[DDP]reduce gradients", "[FSDP]reduce_scatter", "[FSDP]all_reduce")
 
 
@@ -33,15 +37,19 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         fix = "Run all but the last micro-batch under `with model.no_sync():`, the forward pass included."
     part = evidence.unavoidable(pieces)
     backward = evidence.where(lambda piece: piece.span.phase == "backward")
+    needless = part * (1 - 1 / reductions)
+    crowded = not evidence.run.on_accelerator and share_waiting_for_core(evidence.steady_windows) >= _SHORT_OF_CORES
+    hidden = crowded and needless * evidence.share(pieces) < _LEAST_SHARE
     yield Claim(
         "Gradients are reduced on every micro-batch",
         f"They are reduced {reductions:.0f} times for each update, where once is enough. "
         f"The wait for that is {duration(part * evidence.step_s(pieces))} a step.",
         fix,
         evidence.own_line([*pieces, *backward]) or evidence.code.locate(evidence.run.origins.get("ddp")),
-        pieces,
-        part=part * (1 - 1 / reductions),
+        [*pieces, *backward] if hidden else pieces,
+        part=0.3 if hidden else needless,
+        unpriced=hidden,
     )
 
 
-RULE = Rule("accumulation-sync", Turn.RANKS_AGREE, check, least_share=0.08, sampled=False, stalls_device=True)
+RULE = Rule("accumulation-sync", Turn.RANKS_AGREE, check, least_share=_LEAST_SHARE, sampled=False, stalls_device=True)

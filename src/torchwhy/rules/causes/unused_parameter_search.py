@@ -2,8 +2,8 @@
 
 The search walks the autograd graph on every step, adds a reduction of its own, and keeps DDP from ordering its buckets
 well. That no parameter is unused is DDP's own record on every rank, from the first ten steps and each hundredth. The
-walk is timed; where it is short but the wait for gradients is not, the cause is suspected. For another profiler's
-report, the log around the table has to have DDP's own warning of it.
+walk is timed; where it is only 1% of the time, or the wait for gradients is 10%, the cause is suspected. For another
+profiler's report, the log around the table has to have DDP's own warning of it.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,8 @@ from ...model.units import duration
 from ..rule import Claim, Evidence, Rule, Turn
 
 _LEAST_SHARE = 0.04
-_PLAUSIBLE_SHARE = 0.1
+_PLAUSIBLE_SEARCH = 0.01
+_PLAUSIBLE_WAIT = 0.1
 
 
 def check(evidence: Evidence) -> Iterator[Claim]:
@@ -22,7 +23,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     search = evidence.where(lambda piece: piece.span.name == "search for unused parameters")
     waits = [piece for piece in evidence.waits if piece.span.name == "[DDP]reduce gradients"]
     timed = evidence.share(search) >= _LEAST_SHARE
-    if not timed and evidence.share([*search, *waits]) < _PLAUSIBLE_SHARE:
+    if not timed and evidence.share(search) < _PLAUSIBLE_SEARCH and evidence.share(waits) < _PLAUSIBLE_WAIT:
         return
     fix, location = "Leave find_unused_parameters off.", run.origins.get("ddp")
     if evidence.lightning:
@@ -36,8 +37,8 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         f"{fix} If a parameter does go unused, DDP will stop and say so.",
         evidence.code.only_line_with("find_unused_parameters")
         or evidence.code.argument(location, "find_unused_parameters"),
-        search if timed else [*search, *waits],
-        part=1.0 if timed else 0.3,
+        search if timed else [*search, *waits, *evidence.where(lambda piece: piece.span.phase == "backward")],
+        part=1.0 if timed else 0.2,
         unpriced=not timed,
     )
 
