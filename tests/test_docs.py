@@ -41,7 +41,9 @@ def blocks(page, language):
 
 
 def with_blocks(language, pages=PAGES):
-    return pytest.mark.parametrize("page", [page for page in pages if blocks(page, language)], ids=lambda page: page.stem)
+    return pytest.mark.parametrize(
+        "page", [page for page in pages if blocks(page, language)], ids=lambda page: page.stem
+    )
 
 
 def torchwhy_commands(page):

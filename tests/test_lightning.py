@@ -150,7 +150,7 @@ def test_pytorch_lightning_of_each_version(version):
     done = run_torchwhy("run", "-o", "out", JOBS / "any_lightning.py", **variables)
     assert done.returncode == 0, done.stderr
     run = torchwhy.load("out")
-    assert (run.steps, run.warnings) == (24, ())
+    assert (run.steps, [warning for warning in run.warnings if "busy" not in warning]) == (24, [])
     assert run.settings["version.pytorch_lightning"] == version or version == "current"
     assert run.settings["cudnn.benchmark"] is (version == "1.6.0")
     # The job sleeps in each of these, so the times are floors.

@@ -59,7 +59,7 @@ def _functions(slices: Sequence[Slice]) -> list[Row]:
     total: dict[str, float] = defaultdict(float)
     users: set[str] = set()
     for piece in slices:
-        for name in set(map(function_name, piece.stack)):
+        for name in dict.fromkeys(map(function_name, piece.stack)):
             total[name] += piece.seconds
         users.update(function_name(frame) for frame in piece.stack if frame.user)
         if piece.stack:
