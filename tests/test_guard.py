@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -115,13 +116,16 @@ def test_native_writers_and_lightnings_checkpoints():
         torch.save(model.state_dict(), "modèle.pt")
         torch.jit.trace(model, torch.ones(2)).save("traced.pt")
         safetensors.torch.save_file(model.state_dict(), "model.safetensors")
+        with torch.profiler.profile() as profile:
+            model(torch.ones(2))
+        profile.export_chrome_trace("trace.json")
         saver = lightning.pytorch.callbacks.ModelCheckpoint("ckpt", every_n_train_steps=1, save_last="link")
         logger = lightning.pytorch.loggers.CSVLogger("logs", version=0)
         lightning.Trainer(max_steps=3, callbacks=saver, logger=logger, accelerator="cpu").fit(BoringModel())
         assert torch.equal(torch.load("best.pt")["weight"], model.weight) and glob.glob("ckpt/*step=3*")
     """
     names = "best.pt modèle.pt traced.pt model.safetensors ckpt/last.ckpt logs/lightning_logs/version_0/metrics.csv"
-    for name in names.split():
+    for name in [*names.split(), "trace.json"]:
         write_script("precious", name)
     run_guarded(write_script(script))
 
@@ -155,6 +159,22 @@ def test_trackers_stay_offline_though_the_script_names_a_server():
         finally:
             server.shutdown()
     assert requests == []
+
+
+def test_what_is_new_in_a_cache_is_left_as_the_script_left_it():
+    script = "import os; os.makedirs('.torchwhy/.cache'); os.chdir('.torchwhy/.cache')"
+    run_guarded(
+        "-c", f"{script}; open('lock', 'x'); os.remove('lock'); open('data', 'w'); open('data', 'a').write('1')"
+    )
+    assert {path.name: path.read_text() for path in Path(".torchwhy/.cache").iterdir()} == {"data": "1"}
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="needs a second file system")
+def test_linked_checkpoints_on_another_file_system():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        fill(Path(folder))
+        run_guarded("-c", f"import os; os.chdir({folder!r}); open('a', 'w'); os.remove('d/a'); os.link('a', 'd/a')")
+        assert [Path(folder, name).read_text() for name in ("a", "d/a")] == ["precious a", "precious d/a"]
 
 
 def test_the_script_cannot_delete_the_vault():
@@ -215,8 +235,17 @@ def test_after_everything_is_killed_the_originals_wait_to_be_put_back():
     assert snapshot() == before
 
 
-def test_a_python_that_would_ignore_the_guard_is_not_run():
-    write_script("open('ran', 'w')")
-    result = invoke("race", "python -I train.py", "python train.py")
-    assert (result.exit_code, Path("ran").exists()) == (2, False)
-    assert "With -I, Python ignores torchwhy" in result.stderr
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("python -I train.py", "With -I, Python ignores torchwhy"),
+        ("PYTHONPATH=. python train.py", "The command replaces PYTHONPATH"),
+        ("sh wrapper.sh", "was stopped: its Python has lost or ignores our PYTHONPATH"),
+    ],
+)
+def test_a_python_that_would_escape_the_guard_does_not_get_to_train(command, message):
+    write_script("import torch, time; time.sleep(60); open('trained', 'w')")
+    write_script(f"PYTHONPATH=. {sys.executable} train.py", "wrapper.sh")
+    result = invoke("race", command, command)
+    assert (result.exit_code, Path("trained").exists()) == (2, False)
+    assert message in result.stderr

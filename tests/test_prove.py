@@ -196,7 +196,7 @@ PLAIN = """
             "collected": gc.get_stats()[2]["collections"] > full, "drew": screen.tell() > drawn,
             "benchmark": torch.backends.cudnn.benchmark, "flushes": sys.float_info.min / 2 == 0,
             "threshold": gc.get_threshold()[0], "frozen": gc.get_freeze_count() > 0, "written": len(written),
-            "saved": os.path.exists(f"{step}.pt"), "workers": loader.num_workers, "pinned": loader.pin_memory,
+            "saved": os.path.getsize(f"{step}.pt") > 0, "workers": loader.num_workers, "pinned": loader.pin_memory,
         }))
 """
 
@@ -288,6 +288,10 @@ def test_a_fix_that_did_nothing_is_disproven():
     assert (judged.grade, judged.proof.partition(":")[0]) == ("suspected", "That fix is disproven")
     unclear = replace(same, verdict="inconclusive", interval=(0.7, 1.5))
     assert with_proof(finding, [same, unclear]).proof.startswith("Inconclusive")
+    faster = replace(same, verdict="faster", speedup=5.0, interval=(4.0, 6.0), timed_share=0.17)
+    assert "steps alone, which were 17% of" in with_proof(finding, [faster]).proof
+    assert "makes its steps 5.00× as fast" in proof_text.render(Proof("train.py", (faster,)))
+    assert with_proof(finding, [replace(faster, unlike="Another device.")]) == finding
     code = Finding("hot-code", "measured", "Code in weigh() is slow", "", "")
     text = proof_text.render(Proof("train.py", (same,), untested=(code,)))
     assert all(words in text for words in ("disproven", "No change was shown", "weigh()", "torchwhy race"))

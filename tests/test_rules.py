@@ -114,7 +114,7 @@ class TestSlowInput:
     def test_points_into_a_worker_and_advises_more_only_for_idle_cores(self, cores, advised):
         class Computed(Remote):
             def __getitem__(self, index):
-                spin(0.03)
+                spin(0.08)
                 return torch.ones(256, 16)
 
         run = altered(train(wide(), DataLoader(Computed(0), batch_size=None, num_workers=1)), {"usable_cores": cores})

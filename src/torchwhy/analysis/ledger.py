@@ -172,21 +172,23 @@ def _with_workers(slices: Iterable[Slice], run: Run) -> Iterator[Slice]:
 
 def share_out(windows: Sequence[Window], period: str) -> list[Slice]:
     timed: dict[Span, float] = defaultdict(float)
-    sampled: dict[Span, dict[tuple[tuple[Frame, ...], str], tuple[float, int]]] = defaultdict(dict)
+    # By id: a reader makes one object for each stack, and hashing its frames for every sample takes seconds.
+    sampled: dict[Span, dict[tuple[int, str], list[Sample]]] = defaultdict(lambda: defaultdict(list))
     for window in windows:
         for span, timing in window.spans.items():
             timed[span] += timing.seconds
         for sample in window.samples:
-            weight, hits = sampled[sample.span].get((sample.stack, sample.state), (0.0, 0))
-            sampled[sample.span][sample.stack, sample.state] = (weight + sample.seconds, hits + sample.hits)
+            sampled[sample.span][id(sample.stack), sample.state].append(sample)
     slices = []
     for span, seconds in timed.items():
-        total = sum(weight for weight, _ in sampled[span].values())
+        weighed = [(same, sum(sample.seconds for sample in same)) for same in sampled[span].values()]
+        total = sum(weight for _, weight in weighed)
         if not total:
             slices.append(Slice(span, (), "unknown", seconds, 0, period))
             continue
-        for (stack, state), (weight, hits) in sampled[span].items():
-            slices.append(Slice(span, stack, state, seconds * weight / total, hits, period))
+        for same, weight in weighed:
+            hits = sum(sample.hits for sample in same)
+            slices.append(Slice(span, same[0].stack, same[0].state, seconds * weight / total, hits, period))
     return slices
 
 

@@ -12,8 +12,8 @@ from ..launch.restore import VAULT, put_back
 from ..probe import records
 
 UNGUARDED = (
-    "files written by shell commands or by native code other than torch's and safetensors' (such as HDF5), "
-    "databases, and remote storage"
+    "what shell commands write, native writers other than torch.save, TorchScript and safetensors (such as HDF5), "
+    "databases, remote storage, and a tracker other than wandb or MLflow that the script's arguments put online"
 )
 
 

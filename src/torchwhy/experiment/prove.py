@@ -4,7 +4,8 @@ import itertools
 import json
 import math
 import random
-from collections.abc import Callable, Sequence
+import statistics
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from ..analysis.code import Code
 from ..analysis.verdict import balanced_order, judge_interval, median_interval
 from ..model import Experiment, Verdict
+from ..model.units import duration
 from ..probe import records
 from .job import Job
 from .plan import Plan, plan
@@ -24,6 +26,7 @@ _UNCHANGED_LOSSES = 2
 _REFERENCE_STEPS = 50
 _UNEVEN = 1.1
 _MARGIN = 1.02
+_UNLIKE = 3.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class _Outcome:
     """For each block."""
     losses: list[float]
     seeded: bool
+    work: Mapping[str, Any]
 
 
 class _EndedEarly(RerunFailed):
@@ -93,6 +97,7 @@ class Prover:
     def _in_blocks(self, experiment: Experiment, ideas: Sequence[Idea], planned: Plan) -> Experiment | None:
         """None where switching turns out not to be a fair test, so that whole runs have to decide."""
         order = [on for first in balanced_order(planned.pairs, random.Random()) for on in (not first, first)]
+        order = [on == order[0] for on in order]  # The change comes first, so that the early losses show it.
         self._progress(f"{2 * planned.pairs} blocks in one process")
         try:
             outcome = self._trial("The run", ideas, planned, order)
@@ -104,7 +109,7 @@ class Prover:
                 raise
             return None
         base, new = ([time for time, on in zip(outcome.step_s, order, strict=True) if on == side] for side in (0, 1))
-        judged = _judged(experiment, planned, base, new)
+        judged = self._judged(experiment, planned, base, new, outcome.work)
         if judged.verdict != "faster":
             # A cost that comes only in a few blocks is in the totals, and not in the median.
             return None if sum(base) > _UNEVEN * sum(new) else judged
@@ -131,7 +136,8 @@ class Prover:
             return self._trial(label, ideas if changed else (), planned, [changed])
 
         bases, news = zip(*paired(planned.pairs, run), strict=True)
-        judged = _judged(experiment, planned, [one.step_s[0] for one in bases], [one.step_s[0] for one in news])
+        base, new = ([one.step_s[0] for one in side] for side in (bases, news))
+        judged = self._judged(experiment, planned, base, new, bases[0].work)
         repeats = all(_loss_change(bases[0].losses, one.losses) == 0 for one in bases)
         return replace(judged, loss_change=_loss_change(bases[0].losses, news[0].losses) if repeats else None)
 
@@ -153,23 +159,38 @@ class Prover:
             if not took_effect:
                 raise _NoEffect(f"{idea} changes nothing here: it is so already, or there is nothing for it to act on.")
         times = [block[planned.steps_alone] / planned.steps for block in said["blocks"]]
-        return _Outcome(times, list(map(float, said["losses"])), said["seeded"])
+        return _Outcome(times, list(map(float, said["losses"])), said["seeded"], run.work)
+
+    def _judged(
+        self, experiment: Experiment, planned: Plan, base: list[float], new: list[float], work: Mapping[str, Any]
+    ) -> Experiment:
+        speedup, interval = median_interval([ours / theirs for ours, theirs in zip(base, new, strict=True)])
+        steady = self._job.steady
+        recorded_s = steady.step_s if planned.steps_alone else steady.seconds / steady.steps
+        return replace(
+            experiment,
+            verdict=judge_speedup(interval),
+            speedup=speedup,
+            interval=interval,
+            base_s=statistics.median(base),
+            new_s=statistics.median(new),
+            method=planned.method,
+            pairs=planned.pairs,
+            steps_alone=planned.steps_alone,
+            timed_share=recorded_s * steady.steps / steady.seconds,
+            unlike=_unlike(self._job.run.work, work, recorded_s, statistics.mean(base)),
+        )
 
 
-def _judged(experiment: Experiment, planned: Plan, base: Sequence[float], new: Sequence[float]) -> Experiment:
-    speedup, interval = median_interval([ours / theirs for ours, theirs in zip(base, new, strict=True)])
-    base_s = sorted(base)[len(base) // 2]
-    return replace(
-        experiment,
-        verdict=judge_speedup(interval),
-        speedup=speedup,
-        interval=interval,
-        base_s=base_s,
-        new_s=base_s / speedup,
-        method=planned.method,
-        pairs=planned.pairs,
-        steps_alone=planned.steps_alone,
-    )
+def _unlike(recorded: Mapping[str, Any], now: Mapping[str, Any], recorded_s: float, now_s: float) -> str | None:
+    differences = [
+        f"{name.replace('_', ' ')} {recorded[name]}, and now {now[name]}"
+        for name in ("device", "world_size", "trainable_parameters")
+        if name in recorded and name in now and recorded[name] != now[name]
+    ]
+    if not 1 / _UNLIKE < now_s / recorded_s < _UNLIKE:
+        differences.append(f"steps of {duration(recorded_s)}, and now {duration(now_s)}")
+    return f"The findings are not regraded: the recording had {'; '.join(differences)}." if differences else None
 
 
 def judge_speedup(interval: tuple[float, float]) -> Verdict:

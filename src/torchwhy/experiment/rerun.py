@@ -1,21 +1,22 @@
 """Run a command once more, with the user's files guarded."""
 
-import itertools
 import random
 import re
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TypeVar
 
 from .. import readers
 from ..analysis.verdict import balanced_order
 from ..errors import TorchwhyError
 from ..launch import record_command
+from ..launch.processes import ignoring_flag
 from ..model import Run
 from .guard import guarded
 
 Result = TypeVar("Result")
+_KEEP_THE_PATH = "so it can be neither timed nor guarded. Add to it instead: PYTHONPATH=$PYTHONPATH:FOLDER"
 
 
 class RerunFailed(TorchwhyError):
@@ -31,9 +32,10 @@ def paired(pairs: int, run: Callable[[int, bool], Result]) -> Iterator[tuple[Res
 
 def check_guardable(command: Sequence[str]) -> None:
     words = " ".join(command).split()
-    for program, option in itertools.pairwise(words):
-        if PurePath(program).name.startswith("python") and re.fullmatch(r"-[bBOqsuv]*[IES]\w*", option):
-            raise TorchwhyError(f"With {option}, Python ignores torchwhy, so the run can be neither timed nor guarded.")
+    if option := ignoring_flag(words):
+        raise TorchwhyError(f"With {option}, Python ignores torchwhy, so the run can be neither timed nor guarded.")
+    if any(word.startswith("PYTHONPATH=") and "PYTHONPATH" not in word.partition("=")[2] for word in words):
+        raise TorchwhyError(f"The command replaces PYTHONPATH, {_KEEP_THE_PATH}")
 
 
 def rerun(
@@ -50,6 +52,8 @@ def rerun(
         outcome = record_command(command, folder, steps, output, {**(variables or {}), **guard}, longest_s)
     if {signal.SIGINT, signal.SIGTERM, signal.SIGHUP} & set(outcome.signals):
         raise KeyboardInterrupt
+    if outcome.unguarded:
+        raise TorchwhyError(f"{label} was stopped: its Python has lost or ignores our PYTHONPATH, {_KEEP_THE_PATH}")
     if outcome.timed_out:
         raise RerunFailed(f"{label} was still running after {longest_s:.0f} s; its output is in {log}.")
     if outcome.status:

@@ -28,6 +28,8 @@ class Outcome:
     signals: tuple[int, ...]
     """Those that torchwhy received meanwhile."""
     timed_out: bool = False
+    unguarded: bool = False
+    """A rerun was ended because it was loading torch without the probe."""
 
 
 def record_command(
@@ -51,7 +53,7 @@ def record_command(
         records.ENV_STEPS: str(steps or 0),
     }
     stdin = subprocess.DEVNULL if output else None
-    stopped = timed_out = False
+    stopped = timed_out = unguarded = False
     with relaying() as relay:
         manifest["started"] = time.time()
         try:
@@ -65,7 +67,8 @@ def record_command(
         while child.poll() is None:
             time.sleep(_POLL_S)
             timed_out = longest_s is not None and time.time() > manifest["started"] + longest_s
-            if timed_out or (output and relay.received):
+            unguarded = records.ENV_VAULT in environment and _escapes_the_probe(child, folder)
+            if timed_out or unguarded or (output and relay.received):
                 _end_process_tree(child)
                 break
             relay.pass_on(child)
@@ -78,7 +81,7 @@ def record_command(
         # The other launchers of a job may not have seen them yet.
         for marker in () if "member" in manifest else folder.glob(records.STOP_FILES):
             marker.unlink()
-    return Outcome(folder, status, stopped, tuple(relay.received), timed_out)
+    return Outcome(folder, status, stopped, tuple(relay.received), timed_out, unguarded)
 
 
 def _reached_limit(folder: Path) -> bool:
@@ -91,6 +94,13 @@ def _reached_limit(folder: Path) -> bool:
         return len(markers) >= int(markers[0].read_text()) or waited > _OTHER_RANKS_WAIT_S
     except (OSError, ValueError):
         return False
+
+
+def _escapes_the_probe(child: "subprocess.Popen[bytes]", folder: Path) -> bool:
+    """Looked for only until a process is being recorded, since looking takes milliseconds."""
+    from .processes import has_torch_without
+
+    return not any(folder.glob(records.PROCESS_FILES)) and has_torch_without(child.pid, str(_SHIM))
 
 
 def _end_process_tree(child: "subprocess.Popen[bytes]") -> None:

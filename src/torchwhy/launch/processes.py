@@ -1,7 +1,10 @@
-"""End a command's processes."""
+"""Find a command's processes, and end them."""
 
-from collections.abc import Iterable
+import itertools
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import PurePath
 
 import psutil
 
@@ -25,6 +28,28 @@ def end_marked(variable: str, value: str) -> None:
     _kill(process for process in sorted(marked, key=_age) if not _is_janitor(process))
     _kill(_still_running(marked))
     _still_running(marked)
+
+
+def has_torch_without(pid: int, shim: str) -> bool:
+    """Whether a process of this command is loading torch, and has not got the shim on its path."""
+    with suppress(psutil.Error, AttributeError):  # Not every system lists memory maps.
+        root = psutil.Process(pid)
+        for process in (root, *root.children(recursive=True)):
+            with suppress(psutil.Error):
+                # A process that is still starting, or has ended, shows no environment.
+                variables = process.environ()
+                lacks = (variables and shim not in variables.get("PYTHONPATH", "")) or ignoring_flag(process.cmdline())
+                if lacks and any("libtorch" in mapped.path for mapped in process.memory_maps()):
+                    return True
+    return False
+
+
+def ignoring_flag(words: Sequence[str]) -> str | None:
+    """The option, if there is one, that makes a Python in this command ignore the shim."""
+    for program, option in itertools.pairwise(words):
+        if PurePath(program).name.startswith("python") and re.fullmatch(r"-[bBOqsuv]*[IES]\w*", option):
+            return option
+    return None
 
 
 def _age(process: psutil.Process) -> float:

@@ -19,6 +19,7 @@ VAULT = "your-files"
 def put_back(vault: Path) -> None:
     end_marked(records.ENV_VAULT, str(vault))
     entries = [{**json.loads(file.read_text()), "copy": file.with_suffix("")} for file in vault.glob("*.json")]
+    entries = [entry for entry in entries if entry["was"] != "new in a cache"]
     entries.sort(key=lambda entry: Path(entry["path"]).parts)
     failures = []
     work: list[tuple[Callable[[dict[str, Any]], None], dict[str, Any]]]
@@ -63,12 +64,18 @@ def _restore(entry: dict[str, Any]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             copy.replace(path)
-        except OSError:  # Another file system, or a folder that cannot be written.
-            if path.is_symlink():
-                path.unlink()
-            shutil.copyfile(copy, path)
-            with suppress(PermissionError):
-                shutil.copystat(copy, path)
+        except OSError:  # It is on another file system, or in a folder that cannot be written.
+            _copy_back(copy, path)
+
+
+def _copy_back(copy: Path, path: Path) -> None:
+    """As a new file where possible: the rerun may have made the one at this path a second name for another."""
+    target = path.with_name(f".torchwhy-{os.getpid()}") if os.access(path.parent, os.W_OK) else path
+    shutil.copyfile(copy, target)
+    with suppress(PermissionError):
+        shutil.copystat(copy, target)
+    if target != path:
+        target.replace(path)
 
 
 if __name__ == "__main__":

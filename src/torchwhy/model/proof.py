@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .finding import Finding, Location
+from .units import percent
 
 TrialVerdict = Literal["faster", "slower", "same", "inconclusive", "failed"]
 
@@ -36,6 +37,17 @@ class Experiment:
     """The largest relative change in any step's loss. None where the run does not repeat, or it was not compared."""
     problem: str | None = None
     """Why it failed: a crash, or a change that did not take effect."""
+    timed_share: float = 1.0
+    """Where steps alone were timed, their share of the recording's training time."""
+    unlike: str | None = None
+    """How the unchanged rerun differed from the recording, if so much that this says nothing of its findings."""
+
+    @property
+    def limit(self) -> str:
+        """What the speedup leaves out, if that is much."""
+        if self.timed_share > 0.9:
+            return ""
+        return f"That is of the steps alone, which were {percent(self.timed_share)} of the recorded training time."
 
     @property
     def disproven(self) -> bool:

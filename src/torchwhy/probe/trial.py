@@ -13,7 +13,7 @@ from .hooks.patching import Patcher
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-_MOST_LOSSES = 200
+_STEPS_WITH_LOSSES = 200
 
 
 class Trial:
@@ -36,7 +36,7 @@ class Trial:
 
     def _keep_loss(self, args: tuple[Any, ...]) -> None:
         # Read only at the end, so that no step waits for the device.
-        if len(self._losses) < _MOST_LOSSES and args[0].numel() == 1:
+        if self._step < self._warm_up + _STEPS_WITH_LOSSES and args[0].numel() == 1:
             self._losses.append(args[0].detach().clone())
 
     def _begin_step(self, recorder: Recorder) -> None:

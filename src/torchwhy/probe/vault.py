@@ -17,6 +17,7 @@ from . import records
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 # What a run adds here is left, or every rerun would download and compile afresh.
 _CACHES = ("/.cache/", "/torchinductor_", "/.triton/", "/__pycache__/")
+_LARGEST_IN_PLACE = 2e9
 
 
 class Vault:
@@ -95,9 +96,11 @@ class Vault:
                     raise PermissionError(path)
                 os.link(path, copy)
             except OSError:
-                shutil.copy2(path, copy)
-        elif os.path.exists(path) or any(cache in path for cache in _CACHES):
+                _copy(path, copy)
+        elif os.path.exists(path):
             return
+        elif any(cache in path for cache in _CACHES):
+            entry.update(was="new in a cache")
         with open(copy + ".draft", "w") as file:
             json.dump(entry, file)
         os.replace(copy + ".draft", copy + ".json")
@@ -111,8 +114,15 @@ class Vault:
                 open(draft, "wb").close()
                 shutil.copymode(path, draft)
             else:
-                shutil.copy2(path, draft)
+                _copy(path, draft, _LARGEST_IN_PLACE)
             os.replace(draft, path)
+
+
+def _copy(path: str, copy: str, largest: float = float("inf")) -> None:
+    size = os.path.getsize(path)
+    if size > min(largest, shutil.disk_usage(os.path.dirname(copy)).free / 2):
+        raise PermissionError(f"torchwhy would have to copy {size / 1e9:.1f} GB to guard {path}: open it read-only")
+    shutil.copy2(path, copy)
 
 
 def _resolve(path: Any, dir_fd: int | None, follow: bool) -> str:

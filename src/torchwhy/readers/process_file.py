@@ -151,7 +151,16 @@ class _Reader:
         self._counted_aside = dict.fromkeys(("full_collections", "waited_for_core_s"), 0.0)
 
     def choose(self, lines: Lines) -> Lines:
-        return lines
+        """Each tick replaces the one before, and a day's recording has 86,400 of them."""
+        start, tick = _starts("tick"), None
+        for item in lines:
+            if item[1].startswith(start) and item[1].endswith(b"\n"):
+                tick = item
+            else:
+                yield from (tick, item) if tick else (item,)
+                tick = None
+        if tick:
+            yield tick
 
     def take(self, line: bytes) -> None:
         if not line.strip():

@@ -42,6 +42,8 @@ def _experiment(fields: dict[str, Any]) -> Experiment:
         steps_alone=bool(fields["steps_alone"]),
         loss_change=_number(fields["loss_change"]),
         problem=_text(fields["problem"]),
+        timed_share=_number(float(fields.get("timed_share", 1.0))) or 0.0,
+        unlike=_text(fields.get("unlike")),
     )
 
 

@@ -42,7 +42,8 @@ def details(experiment: Experiment) -> str:
     how = f"{experiment.pairs} pairs of {'blocks in one process' if experiment.method == 'blocks' else 'runs'}"
     unit = "a step" if experiment.steps_alone else "a step with all that runs between steps"
     times = f"from {duration(experiment.base_s)} to {duration(experiment.new_s)} {unit}"
-    return f"{gain(experiment.speedup, experiment.interval)}: {times}, in {how}. {_loss(experiment)}".strip()
+    notes = filter(None, (experiment.limit, _loss(experiment), experiment.unlike))
+    return " ".join([f"{gain(experiment.speedup, experiment.interval)}: {times}, in {how}.", *notes])
 
 
 def _loss(experiment: Experiment) -> str:
@@ -63,11 +64,15 @@ def conclusion(proof: Proof) -> str:
         return "No change was shown to make it faster." if measured else "Nothing was measured."
     best = winners[0]
     if len(winners) == 1:
-        return f"This edit makes it {best.speedup:.2f}× as fast:"
+        return f"This edit makes {_what(best)} {best.speedup:.2f}× as fast:"
     if together and together.verdict == "faster" and (together.speedup or 0) > (best.speedup or 0):
-        return f"These edits together make it {together.speedup:.2f}× as fast:"
+        return f"These edits together make {_what(together)} {together.speedup:.2f}× as fast:"
     rest = "gained no more" if together and together.interval else "were not measured"
-    return f"The first of these edits makes it {best.speedup:.2f}× as fast. Together they {rest}."
+    return f"The first of these edits makes {_what(best)} {best.speedup:.2f}× as fast. Together they {rest}."
+
+
+def _what(experiment: Experiment) -> str:
+    return "its steps" if experiment.limit else "it"
 
 
 def _experiment(title: str, experiment: Experiment) -> list[str]:

@@ -9,11 +9,11 @@ from ..model.units import gain
 
 def with_proof(finding: Finding, experiments: Sequence[Experiment]) -> Finding:
     """The user's own value for the setting of a fix counts too. Of repeated experiments, the latest does."""
-    latest = {one.change: one for one in experiments if one.interval and _tries_fix(one, finding)}
+    latest = {one.change: one for one in experiments if one.interval and not one.unlike and _tries_fix(one, finding)}
     best = max(latest.values(), key=lambda one: (one.verdict == "faster", one.speedup), default=None)
     if best is None or best.speedup is None or best.interval is None:
         return finding
-    result = f"with {best.change} it ran {gain(best.speedup, best.interval)}."
+    result = f"with {best.change} it ran {gain(best.speedup, best.interval)}. {best.limit}".strip()
     if best.verdict == "faster":
         return replace(finding, grade="proven", proof=f"Proven: {result}")
     if not latest.keys() & set(finding.changes):

@@ -79,8 +79,11 @@ class Change:
 
     def _plain_save_is_early(self, _saved: object = None, target: object = None, *_: object) -> bool:
         # Saving to a buffer is no checkpoint: tensors are pickled that way.
-        to_file = isinstance(target, (str, os.PathLike)) or hasattr(target, "name")
-        return to_file and not self._trainer_seen and self._save_is_early()
+        to_path = isinstance(target, (str, os.PathLike))
+        early = (to_path or hasattr(target, "name")) and not self._trainer_seen and self._save_is_early()
+        if early and isinstance(target, (str, os.PathLike)):
+            open(target, "wb").close()  # The script may go on to rename it, or remove it later.
+        return early
 
     def _save_is_early(self, *_: object) -> bool:
         """Every file of one step's checkpoint is saved, or none."""

@@ -115,10 +115,13 @@ def _reach_early_imports() -> None:
 
 
 def _guard_torch(vault: Vault, torch: Any) -> None:
-    """`torch.save`, `torch.export.save` and TorchScript write from C++."""
+    """`torch.save`, `torch.export.save`, TorchScript and the profiler write from C++."""
     _guard_native(vault, torch._C.PyTorchFileWriter, "__init__", "file_name")
     for owner in (torch._C.ScriptModule, torch._C.ScriptFunction):
         _guard_native(vault, owner, "save", "filename")
+    profile = getattr(torch._C._autograd, "_ProfilerResult", None)
+    if hasattr(profile, "save"):
+        _guard_native(vault, profile, "save", "path")
 
 
 def _guard_native(vault: Vault, owner: Any, name: str, keyword: str) -> None:

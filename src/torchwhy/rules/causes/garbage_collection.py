@@ -37,6 +37,12 @@ def check(evidence: Evidence) -> Iterator[Claim]:
             changes=("gc_collect=False",),
         )
         return
+    # One collection, as when a first checkpoint imports its modules, is no habit.
+    pauses = [
+        sum(one.seconds for one in window.samples if one.state == "collecting") for window in evidence.steady_windows
+    ]
+    if (full or 0) < 2 and max(pauses) > 0.6 * sum(pauses):
+        return
     most = next(iter(grouped(pieces, lambda piece: piece.own_frame).values()), [])
     yield Claim(
         "Automatic garbage collection pauses the loop",

@@ -18,6 +18,7 @@ _ARITHMETIC = re.compile(r"torch/(?!utils/(tensorboard|data)/|serialization|_ten
 _GRADIENTS = ("torch/autograd/", "torch/_functorch/")
 _FRAMEWORKS = re.compile(r"(pytorch_)?lightning|accelerate/|transformers/|contextlib")
 _OTHER_ARRAYS = re.compile(r"\b(np|numpy|cv2|scipy|pd)\.")
+_OPERATES = re.compile(r"\b(torch|F)\.(?!(as_)?tensor\(|from_numpy\(|\w*Tensor\()| @ ")
 _READS_ELEMENTS = re.compile(r"\.item\(\)|\.tolist\(\)|\b(float|int|bool)\(\w+\[")
 # Small tensor operations hold the GIL for about 40% of their time, and pure Python for nearly all of it.
 _INTERPRETER_BOUND = 0.7
@@ -50,7 +51,11 @@ def _avoidable(evidence: Evidence, frame: Frame, pieces: Sequence[Slice]) -> lis
     loops = evidence.code.loops_around(frame)
     if python >= _SMALL_OPERATIONS and any(_is_over_elements(loop, in_module) for loop in loops):
         return [piece for piece in pieces if not piece.span.name.endswith(".step")]
-    on_host = python >= _INTERPRETER_BOUND or _OTHER_ARRAYS.search(evidence.code.text(frame.file, frame.line))
+    text = evidence.code.text(frame.file, frame.line)
+    # Operations on very small tensors hold the GIL as pure Python does, and in a module they are still the model.
+    on_host = (python >= _INTERPRETER_BOUND and not (in_module and _OPERATES.search(text))) or _OTHER_ARRAYS.search(
+        text
+    )
     if evidence.run.on_accelerator:  # Any other time may be a wait for the device.
         return [piece for piece in pieces if _calls_other_library(piece) or (on_host and not piece.called_frames)]
     whole_line = on_host or state_share(direct, "blocked") >= _INTERPRETER_BOUND
