@@ -20,7 +20,7 @@ BLOCKS = {1: 25, 25: 2}
 WARM_UP_STEPS = 12
 STRETCHES = 10
 # torchwhy's sampling rate falls as a run goes on, so its cost is also given by the time since training began.
-PERIODS = {"first 10 s": (0, 10), "10 to 45 s": (10, 45), "from 45 s": (45, float("inf"))}
+PERIODS = {"first 10 s": (0, 10), "10 to 35 s": (10, 35), "from 35 s": (35, float("inf"))}
 TARGETS = {("lightning", 1): "1.01, and below SimpleProfiler", ("plain", 1): "1.02"}
 
 Round = tuple[float, dict[str, float]]

@@ -16,7 +16,7 @@ from ..model import Run
 from .guard import guarded
 
 Result = TypeVar("Result")
-_KEEP_THE_PATH = "so it can be neither timed nor guarded. Add to it instead: PYTHONPATH=$PYTHONPATH:FOLDER"
+_KEEP_THE_PATH = "so it can be neither timed nor guarded. Add to it instead: PYTHONPATH=FOLDER:$PYTHONPATH"
 
 
 class RerunFailed(TorchwhyError):

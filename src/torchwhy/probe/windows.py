@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from itertools import compress
+from itertools import compress, zip_longest
 from typing import Any, Callable, Iterable
 
 from .timeline import Span, Timeline
@@ -54,16 +54,18 @@ class Windows:
 
     def _weigh_step(self) -> None:
         timeline = self._timeline
-        so_far = sum(compress(timeline.seconds, timeline.in_step))
+        now = list(compress(timeline.seconds, timeline.in_step))
+        so_far = sum(now)
         seconds = so_far - self._step_time_so_far
         to_beat = self._slowest[0][0] if len(self._slowest) == _SLOWEST_KEPT else 0
         if seconds > to_beat and self.steps and not self.set_aside:
-            spent = compress(self._since(self._seconds_at_step), timeline.in_step)
+            grown = (after - before for after, before in zip_longest(now, self._seconds_at_step, fillvalue=0.0))
+            spent = zip(compress(timeline.spans, timeline.in_step), grown)
             keep = heapq.heapreplace if len(self._slowest) == _SLOWEST_KEPT else heapq.heappush
             keep(self._slowest, (seconds, self.steps, _by_phase(spent)))
             self._slowest_changed = True
         self._step_time_so_far = so_far
-        self._seconds_at_step = timeline.seconds[:]
+        self._seconds_at_step = now
 
     def _since(self, snapshot: list[float]) -> list[tuple[Span, float]]:
         seconds = self._timeline.seconds[:]

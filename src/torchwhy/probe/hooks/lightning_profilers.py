@@ -54,10 +54,15 @@ class ActionHooks:
         self._pass_through, idle = pass_through, self.idle
 
         def start(profiler: Any, action_name: str) -> None:
-            self.start_action((profiler, action_name))
+            if not patching.being_traced() and session.recorder.thread == get_ident():
+                span = session.recorder.timeline.current.actions.get(action_name)
+                span.__enter__() if span else self.start_action((profiler, action_name))
 
         def stop(profiler: Any, action_name: str) -> None:
-            self.stop_action((profiler, action_name))
+            if not patching.being_traced() and session.recorder.thread == get_ident():
+                span = session.recorder.timeline.current
+                announced = span.parent is not None and action_name in span.parent.actions and span.name == action_name
+                span.__exit__() if announced else self.stop_action((profiler, action_name))
 
         def profile(profiler: Any, action_name: str) -> Any:
             recorder = session.recorder

@@ -156,11 +156,17 @@ def span_opener(
 ) -> Callable[..., Span | None]:
     def open_span(_args: object = None) -> Span | None:
         recorder = session.recorder
-        current = recorder.timeline.current
+        timeline = recorder.timeline
+        current = timeline.current
         if recorder.thread != get_ident() or current.name == label:
             return None
         span = current.children.get(label) or current.child(label, phase, scope)
-        span.__enter__()
+        # Span.__enter__, written out, as one call more in each hook shows on a step of 1 ms.
+        now = timeline.clock()
+        current.seconds[current.id] += now - timeline.since
+        timeline.since = now
+        timeline.current = span
+        span.calls += 1
         return span
 
     return open_span
