@@ -58,7 +58,7 @@ def test_every_command_parses(page):
         assert main.commands[name].make_context(name, words).params is not None
 
 
-@with_blocks("sh", sorted(ROOT.glob("docs/guides/*.md")))
+@with_blocks("sh", sorted(page for page in ROOT.glob("docs/guides/*.md") if page.stem != "ci-gate"))
 def test_the_guides_run(page):
     for name in ("train.py", "old_loop.py"):
         write_script(PLAIN, name)
@@ -78,6 +78,20 @@ def test_the_guides_run(page):
         done = execute(sys.executable, "-m", "torchwhy", *words)
         assert done.returncode == 0, done.stderr
         assert "a step" in (done.stderr if words[0] == "run" else done.stdout)
+
+
+def test_the_ci_gate_fails_a_slower_commit(monkeypatch):
+    # A loop with no loader or optimizer starts soonest, and the gate starts it twelve times.
+    script = "import time, torch\nweight = torch.ones(1, requires_grad=True)\nwhile True:\n    time.sleep({})\n"
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.org")
+    write_script(script.format(0) + "    weight.backward()", "work/train.py")
+    monkeypatch.chdir("work")
+    for words in ("init", "add .", "commit -m first", "update-ref refs/remotes/origin/main HEAD"):
+        assert execute(*git, *words.split()).returncode == 0
+    write_script(script.format(0.003) + "    weight.backward()")
+    done = execute("sh", "-ec", blocks(ROOT / "docs/guides/ci-gate.md", "sh")[0])
+    assert done.returncode == 1, done.stderr
+    assert "over the limit of 10%" in done.stderr
 
 
 def train(workers=0):

@@ -34,6 +34,7 @@ def test_other_profilers_and_tracers_miss_nothing():
 def test_coverage_misses_nothing():
     done = recorded(sys.executable, "-m", "coverage", "run", f"--include={JOB}", JOB, "train")
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
+    assert done.stdout == digest()
     (report,) = json.loads(finished(sys.executable, "-m", "coverage", "json", "-qo-").stdout)["files"].values()
     assert report["functions"]["train"]["missing_lines"] == []
     run = torchwhy.load("out")

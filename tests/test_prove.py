@@ -15,8 +15,8 @@ from helpers import TORCHWHY, as_json, environment, invoke, old_lightning, snaps
 import torchwhy
 from torchwhy.analysis.verdict import median_interval
 from torchwhy.experiment import ideas_for
+from torchwhy.experiment.measure import judge_speedup
 from torchwhy.experiment.plan import plan
-from torchwhy.experiment.prove import judge_speedup
 from torchwhy.experiment.rerun import rerun
 from torchwhy.model import Experiment, Finding, Proof
 from torchwhy.probe import records

@@ -10,7 +10,9 @@ import torch
 from helpers import as_json, invoke, spin
 
 import torchwhy
+from torchwhy.analysis import ledger
 from torchwhy.model import Finding, Location, Row
+from torchwhy.probe.hooks import sites
 from torchwhy.probe.masking import mask_command, mask_source
 from torchwhy.report import text
 from torchwhy.rules import diagnose
@@ -75,7 +77,7 @@ def test_on_an_accelerator_host_time_is_only_suspected(recording):
     (run,) = torchwhy.readers.read(recording)
     run = diagnose(replace(run, work={**run.work, "device": "cuda"}))
     assert [finding.grade for finding in run.findings] == ["suspected"]
-    assert "host's times" in run.warnings[0]
+    assert "host's times" in " ".join(run.warnings)
 
 
 def test_users_text_stays_text(recording):
@@ -156,6 +158,15 @@ def test_secrets_in_commands_are_masked(words):
 def test_ordinary_words_are_not_masked():
     words = ["--tokenizer", "gpt2", "--max-tokens=512", "--sort-key", "length", "model=sk-learn-baseline-classifier"]
     assert mask_command(words) == words
+
+
+def test_a_tokenizers_options_and_switches_are_not_masked():
+    words = ["--pad-token", "[PAD]", "data.eos_token=</s>", "--no-auth", "train", "--use-auth-token", "data"]
+    assert mask_command(words) == words
+
+
+def test_the_probe_and_the_ledger_agree_on_what_drives_a_loop():
+    assert sites._LOOP_DRIVERS == ledger._LOOP_DRIVERS
 
 
 def test_secrets_in_source_are_masked():

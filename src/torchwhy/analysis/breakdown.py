@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..model import PHASES, Frame, Part, Run, Steady, Window
+from ..model.run import EVALUATION_PHASES
 from . import warmup
 from .code import Code
 from .ledger import Slice, grouped, hottest_line, ledger, seconds
@@ -14,7 +15,6 @@ from .ledger import Slice, grouped, hottest_line, ledger, seconds
 # A plain loop calls these from a line of its own, and a Trainer from none. It is the same work, so neither owns it.
 _MACHINERY = re.compile(r"torch/(_tensor|autograd/|optim/|_compile|utils/data/dataloader)|(pytorch_)?lightning|tqdm/")
 _MACHINERY_PHASES = ("data", "transfer", "backward", "optimizer")
-_EVALUATION = ("validation", "test", "predict")
 REST = "outside your code"
 
 
@@ -172,7 +172,7 @@ def _apart(side: Side) -> dict[str, float]:
     spans = [(span, timing) for window in run.windows for span, timing in window.spans.items()]
     if run.imported and (evaluation_s := sum(window.seconds("evaluation") for window in side.windows)):
         costs["validation, for each training step"] = evaluation_s / steady.steps
-    for phase in () if run.imported else _EVALUATION:
+    for phase in () if run.imported else EVALUATION_PHASES:
         passes, total = 0, 0.0
         for span, timing in spans:
             outermost = next((s for s in reversed(list(span.path())) if s.scope == "evaluation"), None)

@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from ..model import Run, Span, Window
-from ..model.run import by_phase
+from ..model.run import MODEL_PHASES, by_phase
 from . import warmup
 
-MODEL_PHASES = ("forward", "backward", "optimizer")
 _FEWEST_TIMED_STEPS = 3
 # Host time beyond this multiple of what the timed steps had is a rare stall that they missed, which no queue covers.
 _USUAL = 1.5

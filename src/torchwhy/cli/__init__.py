@@ -1,4 +1,4 @@
-"""The `torchwhy` command. Each file here is one subcommand, and imports the heavy parts only when it runs."""
+"""The `torchwhy` command. Each subcommand is a file here, and imports the heavy parts only when it runs."""
 
 from typing import Any
 

@@ -10,7 +10,7 @@ import click
 from ..errors import TorchwhyError
 from ..probe import records
 
-_FORMS_BY_SUFFIX = {".html": "html", ".md": "md", ".json": "json"}
+_FORMS_BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "md", ".json": "json"}
 
 
 def _choose_form(context: click.Context, _option: click.Parameter, given: str | None) -> str:
@@ -50,7 +50,7 @@ def protect_sources(file: Path | None, *sources: str | None) -> None:
 
 def write(content: bytes, file: Path) -> None:
     try:
-        file.write_bytes(content)
+        click.echo(content, nl=False) if file == Path("-") else file.write_bytes(content)
     except OSError as error:
         raise TorchwhyError(f"Cannot write to {file}: {error.strerror}.") from None
 
@@ -66,7 +66,14 @@ def show(text: str, file: Path | None = None, err: bool = False) -> None:
         text = (
             text.translate(str.maketrans("█▏▎▍▌▋▊▉·…×–→", "#   ####|~x->")).encode(encoding, "replace").decode(encoding)
         )
-    click.echo(text, nl=False, err=err, color=False if os.environ.get("NO_COLOR") else None)
+    try:
+        click.echo(text, nl=False, err=err, color=False if os.environ.get("NO_COLOR") else None)
+    except OSError as error:
+        if err or isinstance(error, BrokenPipeError):
+            raise
+        # Or the interpreter would fail again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise TorchwhyError(f"Cannot write to standard output: {error.strerror}.") from None
 
 
 def complain(problem: object) -> None:

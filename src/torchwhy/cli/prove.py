@@ -15,7 +15,7 @@ from .reruns import check_writable, notice, warn_of_leftovers
 from .sources import complete_path
 
 if TYPE_CHECKING:
-    from ..experiment import Idea, Job, Prover
+    from ..experiment import Idea, Job, ProofFile
     from ..model import Experiment, Proof
 
 
@@ -71,7 +71,9 @@ def prove_recording(
     run = replace(run, source=os.path.abspath(run.source))
     job = experiment.job_of(run, line, steps)
     ideas = experiment.ideas_for(run, tries)
-    proof = Proof(run.name, (), untested=() if tries else tuple(one for one in run.findings if not one.changes))
+    proof = Proof(
+        run.name, (), run=run, untested=() if tries else tuple(one for one in run.findings if not one.changes)
+    )
     if not ideas:
         idle = "The recording has no findings. To test an idea of your own: torchwhy prove --try num_workers=2"
         return replace(proof, warnings=() if run.findings else (idle,)), False
@@ -84,7 +86,8 @@ def prove_recording(
     os.chdir(job.directory)
     try:
         warn_of_leftovers()
-        return _run_experiments(proof, experiment.Prover(job, new_folder("prove").resolve(), _progress), ideas, job)
+        progress = _Progress(experiment.ProofFile(Path(run.source)))
+        return experiment.prove(proof, job, ideas, new_folder("prove").resolve(), progress)
     finally:
         os.chdir(here)
         show("\n", err=True)
@@ -121,32 +124,24 @@ def _agreed() -> bool:
         raise TorchwhyError("There was no answer, so nothing was run: give --yes to run without asking.") from None
 
 
-def _progress(text: str) -> None:
-    show(f"   {text:<45}\r" if sys.stderr.isatty() else f"   {text}\n", err=True)
+class _Progress:
+    """On a terminal, each note replaces the one before. Each result is stored as soon as it is known."""
 
+    def __init__(self, stored: "ProofFile") -> None:
+        self._stored = stored
 
-def _run_experiments(proof: "Proof", prover: "Prover", ideas: Sequence["Idea"], job: "Job") -> tuple["Proof", bool]:
-    from ..experiment import ProofFile
-    from ..report import as_json
-    from ..report.layout import printable
-    from ..report.proof_text import outcome
+    def begin(self, title: str) -> None:
+        from ..report.layout import printable
 
-    def measure(title: str, chosen: Sequence["Idea"]) -> "Experiment":
         show(f"{printable(title)}\n", err=True)
-        result = prover.measure(chosen)
-        speedup = f", {result.speedup:.2f}× as fast" if result.speedup else ""
-        show(f"   {outcome(result)}{speedup}".ljust(48 * sys.stderr.isatty()) + "\n", err=True)
-        return result
 
-    stored = ProofFile(Path(job.run.source))
-    try:
-        for number, idea in enumerate(ideas, start=1):
-            proof = replace(proof, experiments=(*proof.experiments, measure(f"[{number}/{len(ideas)}] {idea}", [idea])))
-            stored.write(as_json.render_proof(proof))
-        if len(won := {one.change for one in proof.winners}) > 1:
-            proof = replace(proof, together=measure("The winners together", [one for one in ideas if str(one) in won]))
-            stored.write(as_json.render_proof(proof))
-    except KeyboardInterrupt:
-        left = ", ".join(map(str, ideas[len(proof.experiments) :])) or "the winners together"
-        return replace(proof, warnings=(*proof.warnings, f"It was stopped before it had measured {left}.")), True
-    return proof, False
+    def note(self, text: str) -> None:
+        show(f"   {text:<45}\r" if sys.stderr.isatty() else f"   {text}\n", err=True)
+
+    def end(self, experiment: "Experiment", so_far: "Proof") -> None:
+        from ..report import as_json, proof_text
+
+        self._stored.write(as_json.render_proof(so_far))
+        speedup = f", {experiment.speedup:.2f}× as fast" if experiment.speedup else ""
+        self.note(f"{proof_text.outcome(experiment)}{speedup}")
+        show("\n" * sys.stderr.isatty(), err=True)

@@ -8,7 +8,7 @@ import click
 
 from ..errors import TorchwhyError
 from ..launch import Outcome, record_command, resolve_command
-from ..launch.folder import gathers_report, holds_first_member
+from ..launch.members import gathers_report, holds_first_member
 from ..probe import records
 from .output import as_typed, complain, show, steps_option
 from .sources import complete_path

@@ -1,8 +1,9 @@
 """The frozen types that every other package speaks in."""
 
 from .comparison import Change, Comparison, Part, Verdict
+from .experiment import Experiment
 from .finding import Finding, Grade, Location
-from .proof import Experiment, Proof
+from .proof import Proof
 from .rank import Rank
 from .run import PHASES, DeviceTime, Frame, Row, Run, Sample, SlowStep, Span, Steady, Tensors, Timing, Window
 

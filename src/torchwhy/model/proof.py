@@ -1,57 +1,8 @@
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
 
-from .finding import Finding, Location
-from .units import percent
-
-TrialVerdict = Literal["faster", "slower", "same", "inconclusive", "failed"]
-
-# A smaller gain is not worth an edit.
-_WORTHWHILE = 1.05
-
-
-@dataclass(frozen=True)
-class Experiment:
-    """What happened when settings were changed from outside."""
-
-    cause: str | None
-    """That of the finding whose fix this is. The user's own idea has none, nor have the winners together."""
-    change: str
-    """`NAME=VALUE` as `--try` takes it, or several with spaces between."""
-    verdict: TrialVerdict
-    edit: str = ""
-    """How to make the same change in the source."""
-    location: Location | None = None
-    speedup: float | None = None
-    interval: tuple[float, float] | None = None
-    """The speedup's 95% interval."""
-    base_s: float | None = None
-    new_s: float | None = None
-    """A step's time without the change, and with it."""
-    method: Literal["blocks", "runs"] = "runs"
-    """Alternating blocks of steps in one process, or paired runs."""
-    pairs: int = 0
-    steps_alone: bool = True
-    """Whether validation and the work between epochs were left out of the times."""
-    loss_change: float | None = None
-    """The largest relative change in any step's loss. None where the run does not repeat, or it was not compared."""
-    problem: str | None = None
-    """Why it failed: a crash, or a change that did not take effect."""
-    timed_share: float = 1.0
-    """Where steps alone were timed, their share of the recording's training time."""
-    unlike: str | None = None
-    """How the unchanged rerun differed from the recording, if so much that this says nothing of its findings."""
-
-    @property
-    def limit(self) -> str:
-        """What the speedup leaves out, if that is much."""
-        if self.timed_share > 0.9:
-            return ""
-        return f"That is of the steps alone, which were {percent(self.timed_share)} of the recorded training time."
-
-    @property
-    def disproven(self) -> bool:
-        return self.verdict != "faster" and self.interval is not None and self.interval[1] <= _WORTHWHILE
+from .experiment import Experiment
+from .finding import Finding
+from .run import Run
 
 
 @dataclass(frozen=True)
@@ -64,6 +15,7 @@ class Proof:
     untested: tuple[Finding, ...] = ()
     """The findings that need a change of code."""
     warnings: tuple[str, ...] = ()
+    run: Run | None = field(default=None, repr=False)
 
     @property
     def winners(self) -> list[Experiment]:

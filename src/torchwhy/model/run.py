@@ -2,14 +2,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from .experiment import Experiment
 from .finding import Finding, Location
-from .proof import Experiment
 from .rank import Lateness, Rank
 
 PHASES = (
     "startup", "data", "transfer", "forward", "backward", "optimizer", "validation", "test", "predict", "logging",
     "checkpoint", "callbacks", "compile", "other", "shutdown",
 )  # fmt: skip
+MODEL_PHASES = ("forward", "backward", "optimizer")
+EVALUATION_PHASES = ("validation", "test", "predict")
 
 # The dtype and shape of each tensor in a batch.
 Tensors = tuple[tuple[str, tuple[int, ...]], ...]
@@ -234,6 +236,7 @@ class Run:
     """What `prove` has stored with the recording, oldest first."""
     directory: str | None = None
     """Where the command ran."""
+    host: str = ""
 
     @property
     def imported(self) -> bool:

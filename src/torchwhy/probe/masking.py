@@ -9,19 +9,25 @@ MASK = "***"
 
 # The word has to end the name: `--hf-token` is a secret, `--tokenizer` and `--max-tokens` are not.
 _SECRET_NAME = (
-    r"(?:token|secret|password|passwd|passphrase|credentials?|auth|authorization"
-    r"|(?:api|access|secret|private|license|wandb|comet|auth)[-_.]?key(?:[-_]?id)?)"
+    r"(?:(?<!(?:pad|eos|bos|unk|sep|cls|ask)[-_])token|secret|password|passwd|passphrase|credentials?|auth|authorization"
+    r"|(?:api|access|secret|private|license|auth|app|wandb|comet|neptune|clearml|openai|anthropic|azure|aws|hf)"
+    r"[-_.]?key(?:[-_]?id)?|(?:db|sql|pg|redis|smtp|user|admin)[-_.]?(?:pass|pwd))"
 )
-_SECRET_FLAG = re.compile(rf"--?(?:[\w.-]*{_SECRET_NAME}|key)", re.IGNORECASE)
-_WORD = r"""(?:"[^"]*"|'[^']*'|\S+)"""
-_SHELL_VALUE = re.compile(rf"({_SECRET_NAME}=|--[\w.-]{{0,40}}{_SECRET_NAME}\s+|--key[=\s]){_WORD}", re.IGNORECASE)
+_SECRET_FLAG = re.compile(rf"--?(?!-?(?:no|use)[-_])(?:[\w.-]*{_SECRET_NAME}|key|pass|pwd)", re.IGNORECASE)
+_WORD = r"""(?:"[^"]*"|'[^']*'|\S*[^\s'")])"""
+_SHELL_VALUE = re.compile(
+    rf"({_SECRET_NAME}=|--(?!no[-_]|use[-_])[\w.-]{{0,40}}{_SECRET_NAME}\s+|--key[=\s]){_WORD}", re.IGNORECASE
+)
 _STRING_VALUE = re.compile(
-    rf"""((?:{_SECRET_NAME}|login\(key)["']?\]?\s*(?::\s*str\s*=|[=:]|(?-i:(?<=[A-Z]["'])),)\s*[bru]?(["']))(?![\[<])[^"'\n]+(?=\2)""",
+    rf"""((?:{_SECRET_NAME}|login\(key|\bpwd)["']?\]?\s*(?::\s*str\s*=|[=:]|(?-i:(?<=[A-Z]["'])),)\s*[brfu]?(["']))(?![\[<])[^"'\n]+(?=\2)""",
     re.IGNORECASE,
 )
 _URL_USER = re.compile(r"(?<=://)[^/\s@\"']+(?=@)")
 _URL_SIGNATURE = re.compile(r"([?&](?:sig|signature|x-amz-signature|key)=)[^&\s\"']+", re.IGNORECASE)
-_KNOWN_TOKEN = re.compile(r"\b(?:hf_|gh[pousr]_|sk-|xox[abp]-|AKIA)(?=[\w-]*[A-Z0-9])[A-Za-z0-9-]{16,}[\w-]*")
+_KNOWN_TOKEN = re.compile(
+    r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|AIza)(?=[\w-]*[A-Z0-9])[A-Za-z0-9-]{16,}[\w-]*"
+    r"|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+|(?<=Bearer )[\w.~+/=-]+|(?<=login\([\"'])[0-9a-f]{40}"
+)
 
 
 def mask_command(command: Sequence[str]) -> list[str]:

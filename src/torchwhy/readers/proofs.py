@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from ..errors import TorchwhyError
 from ..model import Experiment, Location
-from ..model.proof import TrialVerdict
+from ..model.experiment import TrialVerdict
 from ..probe import records
 
 

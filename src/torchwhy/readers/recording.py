@@ -11,14 +11,13 @@ from typing import Any
 
 from ..errors import TorchwhyError
 from ..model import Location, Row, Run, Span, Tensors, Timing, Window
-from ..model.run import by_phase
+from ..model.run import EVALUATION_PHASES, by_phase
 from ..model.units import counted, shapes
 from ..probe import records
 from . import ranks
 from .process_file import Json, Process, as_tensors, check_format, read_process, read_times
 from .proofs import read_experiments
 
-_EVALUATION = {"validation", "test", "predict"}
 _OTHER_RANKS_WAIT_S = 3.0
 
 
@@ -142,6 +141,7 @@ def _run(
         source=str(folder),
         command=tuple(map(str, manifest["command"])),
         directory=str(manifest["directory"]) if "directory" in manifest else None,
+        host=str(manifest.get("host", "")),
         experiments=read_experiments(folder),
         exit_status=manifest.get("exit_status"),
         complete=complete,
@@ -189,7 +189,7 @@ def _read_manifest(folder: Path) -> Json:
 
 
 def _evaluated(process: Process) -> bool:
-    return any(span.phase in _EVALUATION for window in process.windows for span in window.spans)
+    return any(span.phase in EVALUATION_PHASES for window in process.windows for span in window.spans)
 
 
 def _why_nothing(folder: Path, manifest: Json, processes: list[Process]) -> str:

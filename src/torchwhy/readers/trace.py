@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..model import DeviceTime, Row, Run, Span, Timing, Window
-from ..model.run import by_phase
+from ..model.run import EVALUATION_PHASES, by_phase
 from ..model.units import counted
 from .intervals import Intervals
 from .json_stream import JsonStream
@@ -17,7 +17,6 @@ from .trace_events import TraceEvents, Tracks
 
 _US = 1e-6
 _MOST_ROWS = 300
-_EVALUATION = ("validation", "test", "predict")
 
 
 def read_trace(text: Iterator[str]) -> Run:
@@ -34,7 +33,7 @@ def read_trace(text: Iterator[str]) -> Run:
         raise Refused("is a trace in which no event took any time")
     painted = _paint(whole, _layers(events, main, steps or list(whole)))
     seconds = {phase: stretch.length() * _US for phase, stretch in painted.items()}
-    apart = _EVALUATION if "forward" in painted else ()
+    apart = EVALUATION_PHASES if "forward" in painted else ()
     spans = {
         Span(phase, phase, "evaluation" if phase in apart else "step"): Timing(len(steps), time)
         for phase, time in seconds.items()
@@ -93,7 +92,7 @@ def _layers(events: TraceEvents, main: Tracks, steps: Sequence[tuple[float, floa
     backward = main["backward"] | _backward_passes(events, main, edges)
     uploads = events.calls_that("upload")
     # Lightning's fetch for validation holds the loader's own annotation.
-    layers = [(phase, main[phase]) for phase in ("checkpoint", "logging", "callbacks", *_EVALUATION)]
+    layers = [(phase, main[phase]) for phase in ("checkpoint", "logging", "callbacks", *EVALUATION_PHASES)]
     layers += [("data", fetches), ("transfer", main["transfer"]), ("optimizer", main["zero grad"])]
     layers += [
         ("backward", backward),
@@ -205,7 +204,7 @@ def _blind_spots(
         yield "The trace marks no steps, so these figures are for the whole of it. Call step() on the profiler."
     if "forward" in painted and not main["forward"]:
         yield "Forward is not marked, so it is taken to be whatever leads up to each backward pass."
-    if "forward" not in painted and painted.keys() & _EVALUATION:
+    if "forward" not in painted and painted.keys() & EVALUATION_PHASES:
         yield "These are steps of evaluation, not of training."
     elif "data" not in painted:
         yield "Data time is unknown: no DataLoader ran in the training thread."

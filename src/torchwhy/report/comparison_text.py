@@ -1,6 +1,6 @@
 """A comparison as text."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from click import style
 
@@ -72,7 +72,7 @@ def verdict(comparison: Comparison) -> Iterator[str]:
     overall = comparison.overall_ratio
     if overall and not 1 / _WORTH_SAYING < overall / ratio < _WORTH_SAYING:
         yield f"With validation and the work between epochs, training takes {overall:.2f}× as long."
-    if any(finding.share for finding in comparison.findings) and comparison.slower == "base":
+    if any(finding.share for finding in comparison.findings) and comparison.slower == "base" and comparison.comparable:
         yield "What made BASE slower:"
 
 
@@ -91,13 +91,13 @@ def unexplained(comparison: Comparison) -> str:
     return f"Unexplained: {time}, {percent(share)} of the gap{tail}."
 
 
-def signed(seconds: float) -> str:
-    return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
+def signed(seconds: float, as_time: Callable[[float], str] = duration) -> str:
+    size = as_time(abs(seconds))
+    return size if size == as_time(0) else f"{'-' if seconds < 0 else '+'}{size}"
 
 
 def _row(part: Part, depth: int = 0) -> str:
-    name = f"{layout.place(part.location)}  {part.location.source}" if part.location else part.name
-    name = layout.shorten(printable("  " * depth + name), _NAME_WIDTH)
+    name = layout.shorten(printable("  " * depth + layout.row_name(part)), _NAME_WIDTH)
     base, new = ("unknown" if time is None else duration(time) for time in (part.base_s, part.new_s))
     return f"{name:<{_NAME_WIDTH}}{base:>11}{new:>11}{'' if part.gap_s is None else signed(part.gap_s):>11}"
 

@@ -24,13 +24,13 @@ def render(subject: Subject, form: str, tables: Collection[str] = (), hint: str 
     from . import markdown
     from .privacy import Scrubber
 
-    return markdown.render(pages, Scrubber(_runs(subject)), everything=bool(tables))
+    return markdown.render(pages, Scrubber(_runs(subject)), everything=bool(set(tables) - {"settings"}))
 
 
 def _runs(subject: Subject) -> Sequence[Run]:
     if isinstance(subject, Comparison):
         return subject.base, subject.new
-    return () if isinstance(subject, Proof) else subject
+    return list(filter(None, [subject.run])) if isinstance(subject, Proof) else subject
 
 
 def _as_json(subject: Subject) -> str:

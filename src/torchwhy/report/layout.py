@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from click import style
 
-from ..model import Finding, Location, Row
+from ..model import Finding, Location, Part, Row
 from ..model.units import duration
 
 WIDTH = 80
@@ -86,7 +86,7 @@ def fix(finding: Finding) -> str:
     return finding.fix + " This can change the results." * finding.changes_results
 
 
-def row_name(row: Row) -> str:
+def row_name(row: Row | Part) -> str:
     return f"{place(row.location)}  {row.location.source}" if row.location else row.name
 
 

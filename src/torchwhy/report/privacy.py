@@ -14,13 +14,17 @@ _HOME = re.compile(
     r"(?:(?<![\w.~-])(?:/[\w.-]+){0,3}?/(?:homes?\d*|Users)/|\b[A-Za-z]:[\\/]+Users[\\/]+)([\w.@-]+)"
     r"|(?<![\w.~-])/root\b"
 )
+# Not any two letters: `x@layer.wq` is a product of matrices.
+_DOMAINS = "com|org|net|edu|gov|io|ai|local|internal|uk|de|fr|cn|jp|ca|ch|nl|in|ru|kr|it|es|se|au|br|il|pl|eu|sg|hk|tw"
 _ADDRESSES = re.compile(
     r"(?<=://)[^/\s\"']+"  # A URL's host.
-    r"|(?<![\w.+-])[\w.+-]+@(?:[\w-]+(?:\.[\w-]+)*\.(?:com|org|net|edu|gov|io|ai|local|internal|[a-z]{2})\b|[\w.-]+(?=:[/~]))"
+    rf"|(?<![\w.+-])[\w.+-]+@(?!self\.)(?:[\w-]+(?:\.[\w-]+)*\.(?:{_DOMAINS})\b(?!\()|[\w.-]+(?=:[/~]))"
+    r"|(?<![\w.-])[\w-]+(?:\.[\w-]+)+\.(?:corp|internal|lan)\b(?![.(])"
     r"|(?<![\w.])(?:10\.\d{1,3}|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d{1,3}\.\d{1,3}\b"
     r"|(?<![\w.-])[\w.-]+(?=_\d+\.\d+\.pt\.trace\.json)"  # torch.profiler names a trace after its host.
 )
-_HOST_OPTION = re.compile(r"((?:master[-_]addr|rdzv[-_]endpoint|--host(?:name)?)[= ])[\w.-]+", re.IGNORECASE)
+_HOST_OPTION = re.compile(r"((?:master[-_]addr|rdzv[-_]endpoint|--[\w.-]{0,40}host(?:name)?)[= ])[\w.-]+", re.I)
+_SAID_SECRET = re.compile(r"(\b(?:password|passwd|secret|api[-_ ]?key): )\S+", re.IGNORECASE)
 # Such a name is also a word of the report, or of anyone's code.
 _ORDINARY = {
     *PHASES,
@@ -50,7 +54,7 @@ class Scrubber:
                 self._home = re.compile(rf"(?<![\w.~-]){re.escape(str(Path.home()))}(?![\w.-])")
         for run in runs:
             users.update(found[1] for text in _paths(run) for found in _HOME.finditer(text) if found[1])
-            hosts.update(rank.host for rank in run.ranks)
+            hosts.update((run.host, *(rank.host for rank in run.ranks)))
         hosts |= {host.partition(".")[0] for host in hosts if not host[:1].isdigit()}
         names = {**dict.fromkeys(hosts, "HOST"), **dict.fromkeys(users, "USER")}
         self._names = [(_pattern(name), names[name]) for name in sorted(filter(None, names), key=len, reverse=True)]
@@ -59,6 +63,7 @@ class Scrubber:
         text = _HOME.sub("~", self._home.sub("~", text) if self._home else text)
         # A space first, so that a sentence is never taken for one `name=value`.
         text = _HOST_OPTION.sub(r"\1HOST", _ADDRESSES.sub("HOST", mask_command([f" {text}"])[0][1:]))
+        text = _SAID_SECRET.sub(r"\1***", text)
         for pattern, stand_in in self._names:
             text = pattern.sub(stand_in, text)
         return text

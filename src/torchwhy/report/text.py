@@ -6,6 +6,7 @@ from dataclasses import replace
 from click import style
 
 from ..model import Finding, Row, Run
+from ..model.run import EVALUATION_PHASES, MODEL_PHASES
 from ..model.units import counted, duration, percent, setting
 from . import hardware_text, imported_text, layout, operators_text
 from .layout import paragraph, printable
@@ -13,7 +14,6 @@ from .layout import paragraph, printable
 _FINDINGS_ON_A_SCREEN = 3
 _SMALLEST_BAR = 0.01
 _BAR_WIDTH = 30
-_MODEL_PHASES = ("forward", "backward", "optimizer", "validation", "test", "predict")
 _MOST_OUTSIDE_THE_MODEL = 0.35
 
 
@@ -78,7 +78,7 @@ def verdict(run: Run) -> str:
     if waiting > _MOST_OUTSIDE_THE_MODEL:
         return f"No one cause stands out, but communication takes every rank at least {percent(waiting)} of the time."
     phases = {phase: time * run.steady.steps for phase, time in run.device_phases.items()} or run.steady.phases
-    outside = {phase: time for phase, time in phases.items() if phase not in _MODEL_PHASES}
+    outside = {phase: time for phase, time in phases.items() if phase not in MODEL_PHASES + EVALUATION_PHASES}
     if (share := sum(outside.values()) / (run.steady.seconds or 1.0)) > _MOST_OUTSIDE_THE_MODEL:
         return f"No one cause stands out, but {percent(share)} of the time is spent outside the model."
     if run.limited_by == "host":

@@ -6,6 +6,7 @@ from ..analysis.code import Code
 from ..analysis.ledger import Slice, grouped, host_ledger, ledger, seconds
 from ..analysis.rows import tables
 from ..model import Finding, Run, Sample
+from ..model.run import MODEL_PHASES
 from . import imported
 from .catalogue import all_rules
 from .cautions import cautions
@@ -79,7 +80,7 @@ def _kind(piece: Slice) -> str:
         return "outside"
     # Evaluation keeps its waits: done less often, it has fewer.
     waits = piece.span.waits_for and piece.span.scope != "evaluation"
-    return "wait" if waits or (piece.state == "device" and piece.span.phase not in device.MODEL_PHASES) else "training"
+    return "wait" if waits or (piece.state == "device" and piece.span.phase not in MODEL_PHASES) else "training"
 
 
 def is_certain(rule: Rule, claim: Claim, run: Run) -> bool:
@@ -89,7 +90,7 @@ def is_certain(rule: Rule, claim: Claim, run: Run) -> bool:
     if rule.stalls_device or not run.on_accelerator:
         return True
     # A timed device was idle for what is left of the host's time, except between the launches of the model's phases.
-    among_launches = (p for p in claim.slices if p.span.phase in device.MODEL_PHASES and p.span.name != "empty_cache")
+    among_launches = (p for p in claim.slices if p.span.phase in MODEL_PHASES and p.span.name != "empty_cache")
     return bool(run.device_phases) and seconds(among_launches) <= seconds(claim.slices) / 2
 
 

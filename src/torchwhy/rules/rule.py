@@ -9,6 +9,7 @@ from ..analysis.code import Code
 from ..analysis.ledger import Slice, grouped, hottest_line, seconds
 from ..analysis.settings import phases_it_can_slow
 from ..model import Change, Finding, Grade, Location, Run, Span, Steady, Window
+from ..model.run import MODEL_PHASES
 from ..model.units import percent
 
 
@@ -39,7 +40,7 @@ class Evidence:
         return [piece for piece in slices if not (self.run.on_accelerator and piece.state in ("native", "unknown"))]
 
     def arithmetic(self) -> list[Slice]:
-        return self.where(lambda piece: piece.span.phase in ("forward", "backward", "optimizer"))
+        return self.where(lambda piece: piece.span.phase in MODEL_PHASES)
 
     def step_s(self, slices: Iterable[Slice]) -> float:
         return self.share(slices) * self.steady.seconds / self.steady.steps

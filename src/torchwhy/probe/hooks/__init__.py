@@ -1,1 +1,1 @@
-"""Every change that the probe makes to the host process."""
+"""Every wrapper that torchwhy puts on a function of the host process."""

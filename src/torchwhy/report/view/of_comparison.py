@@ -44,10 +44,9 @@ def _title(comparison: Comparison) -> str:
 
 
 def _line(part: Part, bar: Sequence[Piece] = (), depth: int = 0, as_time: Callable[[float], str] = duration) -> Line:
-    name = f"{layout.place(part.location)}  {part.location.source}" if part.location else part.name
     times = ["unknown" if time is None else as_time(time) for time in (part.base_s, part.new_s)]
-    gap = "" if part.gap_s is None else "-+"[part.gap_s >= 0] + as_time(abs(part.gap_s))
-    return Line(name, [*times, gap], bar, depth, literal=part.kind not in ("phase", "rest", "apart"))
+    gap = "" if part.gap_s is None else wording.signed(part.gap_s, as_time)
+    return Line(layout.row_name(part), [*times, gap], bar, depth, literal=part.kind not in ("phase", "rest", "apart"))
 
 
 def _waterfall(comparison: Comparison, everything: bool) -> Section:

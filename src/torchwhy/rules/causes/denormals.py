@@ -6,6 +6,7 @@ subnormals it times a product of them, since many processors are no slower at it
 
 from collections.abc import Iterator
 
+from ...model.run import MODEL_PHASES
 from ...model.units import percent
 from ..rule import Claim, Evidence, Rule, Turn
 
@@ -19,7 +20,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     found = {kind: share for kind, share in shares.items() if share >= _LEAST_SHARE_OF_VALUES}
     slowdown = signs.get("subnormal_slowdown", 1.0)
     if found and slowdown >= _LEAST_SLOWDOWN:
-        phases = ("optimizer",) if list(found) == ["optimizer state"] else ("forward", "backward", "optimizer")
+        phases = ("optimizer",) if list(found) == ["optimizer state"] else MODEL_PHASES
         where = " and ".join(f"{percent(share)} of the {kind}" for kind, share in found.items())
         yield Claim(
             "Subnormal floats slow the arithmetic",

@@ -9,9 +9,9 @@ another accelerator the rule only counts: it needs eight reads in one early step
 
 from collections.abc import Iterator
 
-from ...analysis.device import MODEL_PHASES
 from ...analysis.ledger import Slice
 from ...model import Location
+from ...model.run import MODEL_PHASES
 from ...model.units import counted, duration
 from ..rule import Claim, Evidence, Rule, Turn
 

@@ -11,6 +11,7 @@ from statistics import fmean, pvariance
 from ...analysis.ledger import Slice, grouped, hottest_line, seconds
 from ...model import Rank
 from ...model.rank import Lateness, numbered
+from ...model.run import MODEL_PHASES
 from ...model.units import duration, setting
 from ..rule import Claim, Evidence, Rule, Turn
 
@@ -21,7 +22,6 @@ _FIXES = {
     "checkpoint": "Save less often, or in the background.",
 }
 _ALONE = "Do this less often, or in the background: while one rank does it, all of them stand still."
-_MODEL = ("forward", "backward", "optimizer")
 
 
 def check(evidence: Evidence) -> Iterator[Claim]:
@@ -53,7 +53,7 @@ def _one_is_late(evidence: Evidence, lateness: Lateness, pieces: Sequence[Slice]
         if theirs and theirs != run.work[shapes]:
             text += f" Its input was {setting(run.work[shapes][:1])}, against {setting(theirs[:1])}."
             fix = _BALANCE
-    elif main[0] in _MODEL:
+    elif main[0] in MODEL_PHASES:
         fix = "Take what this rank alone does here out of the step, or share it out over all ranks."
     who = numbered(sorted(lateness.ranks))
     title = f"{who.capitalize()} {'is' if len(lateness.ranks) == 1 else 'are'} late, and the others wait"
