@@ -19,6 +19,7 @@ _USUAL = 1.5
 _SURELY_IDLE = 0.2
 _KEPT_WAITING = 0.6
 _LOW_UTILISATION = 0.65
+_NVML_ERROR = 0.05
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def charges(windows: Sequence[Window]) -> Charges:
             if span.scope == "step":
                 timed[_key(span)] = [old + new for old, new in zip(timed[_key(span)], times, strict=True)]
                 working.setdefault(_key(span), span if span.waits_for else Span("on the device", span.phase, "step"))
+    _believe_utilisation(timed, working, utilisation(windows))
     groups: dict[Hashable, list[Span]] = defaultdict(list)
     for span in host:
         if span.scope == "step" and _key(span) in timed:
@@ -62,6 +64,15 @@ def charges(windows: Sequence[Window]) -> Charges:
     if not busy_s:
         return Charges(charges([replace(window, timed_steps=0) for window in windows]).host, {})
     return Charges(host, {span: hidden_s * time / busy_s for span, time in busy.items() if time})
+
+
+def _believe_utilisation(timed: dict[Hashable, list[float]], spans: dict[Hashable, Span], used: float | None) -> None:
+    """Work that ends by waiting for the device, as `nonzero` does, leaves it caught up without its having been idle."""
+    outside = [times for key, times in timed.items() if spans[key].phase not in MODEL_PHASES]
+    idle_s = sum(times[2] for times in outside)
+    if used is not None and idle_s > (most_s := (1 - used + _NVML_ERROR) * sum(times[1] for times in timed.values())):
+        for times in outside:
+            times[2] *= max(0.0, most_s) / idle_s
 
 
 def _key(span: Span) -> Hashable:

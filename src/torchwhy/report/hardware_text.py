@@ -1,5 +1,6 @@
 """The parts of a text report that are about ranks and GPUs."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -86,8 +87,9 @@ def last_places(run: Run) -> Iterator[tuple[str, Location | None]]:
     groups: dict[tuple[str | None, Location | None], list[Rank]] = defaultdict(list)
     for rank in run.ranks if not all(rank.complete for rank in run.ranks) else ():
         groups[rank.last_seen, rank.last_location].append(rank)
+    # A rank that is waiting for one that has died gets a RuntimeError from its collective.
     for (seen, location), ranks in sorted(
-        groups.items(), key=lambda item: (len(item[1]), "waiting" in str(item[0][0]))
+        groups.items(), key=lambda item: (len(item[1]), bool(re.search("waiting|RuntimeError|Dist", str(item[0][0]))))
     ):
         who = numbered([rank.rank for rank in ranks]).capitalize()
         fewest, most = min(rank.steps for rank in ranks), max(rank.steps for rank in ranks)

@@ -20,8 +20,8 @@ _MOST_OUTSIDE_THE_MODEL = 0.35
 def render(run: Run, tables: Collection[str] = (), hint: str = "") -> str:
     """The text has colour codes, which `click.echo` and `click.unstyle` take out."""
     origin = paragraph(imported_text.origin(run)) if run.imported else []
-    lines = [*layout.heading(headline(run)), *origin, "", *paragraph(verdict(run)), ""]
-    lines += hardware_text.unfinished(run, "actions" in tables)
+    lines = [*layout.heading(headline(run)), *origin, "", *hardware_text.unfinished(run, "actions" in tables)]
+    lines += [*paragraph(verdict(run)), ""]
     shown = run.findings if tables else run.findings[:_FINDINGS_ON_A_SCREEN]
     for number, finding in enumerate(shown, start=1):
         lines += layout.finding_lines(number, with_total(finding), price(finding))

@@ -8,7 +8,7 @@ import weakref
 from functools import partial
 from threading import get_ident
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 from ..recorder import Recorder
 from ..timeline import WAITS, Span
@@ -36,7 +36,8 @@ class CollectiveHooks:
         self._patcher = patcher
         self._torch = torch
         self._watched: Recorder | None = None
-        self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        # Not a weak dictionary, whose Python torch.compile would try to compile.
+        self._models: dict[int, Callable[[], Any]] = {}
         self._just_run: set[int] = set()
         self._after_backward = self._reduced = self._handles_hooked = False
         self._reductions = self._reductions_at_update = self._updates = 0
@@ -113,13 +114,17 @@ class CollectiveHooks:
             return self._begin_own(f"[FSDP]{name}")
         if module.startswith(_PARTS_OF_DDP):
             return self._begin_own(f"[DDP]{name}")
+        if module == "torch.nn.modules._functions":
+            return self._begin_own("[DDP]SyncBatchNorm")
         if not self._is_watching():
             return None
         span = open_wait(self._session.recorder, f"[Collective]{name}", caller)
-        if span is not None:
+        # A collective of objects is as large as the tensors that it sends them in.
+        site = self._session.recorder.timeline.current.name
+        if site.startswith("[Collective]"):
             tensors = (one for arg in args for one in (arg[:1] if isinstance(arg, list) else [arg]))
             sizes = [one.numel() * one.element_size() for one in tensors if isinstance(one, self._torch.Tensor)]
-            self._largest[span.name] = max(self._largest.get(span.name, 0), min(sizes, default=0))
+            self._largest[site] = max(self._largest.get(site, 0), min(sizes, default=0))
         return span
 
     def _end_collective(self, span: Span, work: Any, _error: object) -> None:
@@ -157,8 +162,7 @@ class CollectiveHooks:
         if self._after_backward:
             self._after_backward = False
             self._just_run.clear()
-        if id(args[0]) not in self._models:
-            self._models[id(args[0])] = args[0]
+        self._models[id(args[0])] = weakref.ref(args[0])
         self._just_run.add(id(args[0]))
 
     def _begin_search(self, args: tuple[Any, ...]) -> Span | None:
@@ -167,7 +171,7 @@ class CollectiveHooks:
     def _backward(self, span: Span, args: tuple[Any, ...]) -> None:
         self._after_backward, self._reduced = True, False
         # DDP and Lightning both leave this flag set if they have armed the reducer for this pass.
-        if not any(getattr(self._models.get(key), "require_forward_param_sync", False) for key in self._just_run):
+        if not any(getattr(self._models[key](), "require_forward_param_sync", False) for key in self._just_run):
             return
         self._count_reduction()
         roots = args[0] if isinstance(args[0], (list, tuple)) else args[:1]
@@ -214,7 +218,7 @@ class CollectiveHooks:
         signs: dict[str, Any] = {f"bytes.{name}": size for name, size in self._largest.items()}
         if self._updates:
             signs["reductions_per_update"] = round(self._reductions_at_update / self._updates, 1)
-        models = list(self._models.values())
+        models = [model for model in (held() for held in self._models.values()) if model is not None]
         if models:
             recorder.note("settings", {"ddp.find_unused_parameters": any(map(_searches, models))})
         if searching := [model._get_ddp_logging_data() for model in models if _searches(model)]:

@@ -6,6 +6,7 @@ import sys
 from contextlib import nullcontext
 from functools import partial
 from threading import get_ident
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from ..device_clock import DeviceClock
@@ -28,6 +29,32 @@ _MEMORY = {
 _UTILISATION_EVERY_S = 1.0
 
 
+class _PassesFor:
+    """A method that equals the one it wraps. torch hands it to tensor subclasses, which look it up in their tables."""
+
+    def __init__(self, original: Any, timed: Any) -> None:
+        self.__wrapped__ = original
+        self._timed = timed
+
+    def __get__(self, tensor: object, _kind: object = None) -> Any:
+        return self if tensor is None else MethodType(self._timed, tensor)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._timed(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> Any:
+        return self.__wrapped__.__reduce__()
+
+
 class CudaHooks:
     def __init__(self, session: Session, patcher: Patcher, torch: Any) -> None:
         self._session = session
@@ -37,6 +64,8 @@ class CudaHooks:
         self._clock: DeviceClock | None = None
         self._utilisation_due = 0.0
         self._has_nvml = True
+        self._compiles = False
+        self._reads: Patcher | None = None
 
     def follow(self, index: int | None) -> None:
         """`index` is None for a model on no GPU, or on several, which no one stream can speak for."""
@@ -57,14 +86,25 @@ class CudaHooks:
         recorder.windows.on_cut.append(clock.take)
         recorder.more_counters.append(guard("its reading of the GPU's memory", self._counters))
         recorder.note("settings", {"gpu.name": str(cuda.get_device_name(index))})
+        if not self._compiles:
+            self._hook_reads()
+
+    def _hook_reads(self) -> None:
+        tensor, cuda = self._torch.Tensor, self._torch.cuda
+        patcher = self._reads = Patcher(self._session.recorder.fail)
+        self._patcher.on_undo(patcher.undo)
         for name in _READBACKS:
-            label = f"[Readback]{name.strip('_')}"
-            original = getattr(self._torch.Tensor, name)
-            timed = self._patcher.wrap(f"its hook on Tensor.{name}", original, partial(self._read, label), close_span)
-            timed.__name__ = name
-            self._patcher.replace(self._torch.Tensor, name, timed)
+            original, read = getattr(tensor, name), partial(self._read, f"[Readback]{name.strip('_')}")
+            timed = patcher.wrap(f"its hook on Tensor.{name}", original, read, close_span)
+            patcher.replace(tensor, name, _PassesFor(original, timed))
         for owner in (cuda, cuda.Stream, cuda.Event):
-            self._patcher.around(owner, "synchronize", self._synchronize, close_span)
+            patcher.around(owner, "synchronize", self._synchronize, close_span)
+
+    def leave_reads_alone(self) -> None:
+        """torch.compile knows these functions by identity, and fails on anything in their place."""
+        self._compiles = True
+        if self._reads is not None:
+            self._reads.undo()
 
     def _on_device(self, clock: DeviceClock, span: Span | None) -> None:
         cuda, index = self._torch.cuda, self._index

@@ -19,12 +19,16 @@ def install(session: Session, patcher: patching.Patcher, dynamo: Any) -> None:
 
     def expect_tracing(_args: object = None) -> None:
         patching.being_traced = getattr(compiler, "is_dynamo_compiling", None) or dynamo.is_compiling
+        session.torch.cuda.leave_reads_alone()
 
     # Every optimizer imports dynamo, so only the start of a compilation shows that the real question has to be asked.
     if hasattr(dynamo.convert_frame, "transform_code_object"):
         patcher.around(dynamo.convert_frame, "transform_code_object", expect_tracing)
     else:
         expect_tracing()
+    # Sooner than that, dynamo lists the methods of tensors, once and for all.
+    context = getattr(dynamo.eval_frame, "OptimizeContext", None)
+    patcher.around(context, "__init__", lambda _: session.torch.cuda.leave_reads_alone())
     # After a graph break dynamo compiles whatever frame runs next. In ours it would add graphs and warnings.
     for code in _probe_code():
         dynamo.eval_frame.skip_code(code)

@@ -31,7 +31,8 @@ class TorchHooks:
         self._open_save = span_opener(session, "torch.save", "checkpoint")
         self.on_backward: list[Callable[[Span, tuple[Any, ...]], None]] = []
         self.on_update: list[Callable[[], None]] = []
-        follow_gpu = patcher.guard("its hooks on the GPU", CudaHooks(session, patcher, torch).follow)
+        self.cuda = CudaHooks(session, patcher, torch)
+        follow_gpu = patcher.guard("its hooks on the GPU", self.cuda.follow)
         self.facts = JobFacts(torch, patcher.guard, self.peek.callback, follow_gpu)
         # Guarded apart, so that a failure to describe the job leaves the timing alone.
         self._note_settings = patcher.guard("its reading of settings", self.facts.read_settings)

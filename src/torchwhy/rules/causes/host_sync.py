@@ -4,7 +4,7 @@ On a GPU the probe times `.item()`, `.tolist()`, `.cpu()`, `synchronize()` and t
 line. The wait in such a call is for work that has to be done anyway, and costs nothing. The cost is the time for which
 the GPU is then kept waiting, apart from the wait for data, and at most the head start that the host gave up. Within the
 model's phases the GPU also works between launches, so idle time there is an upper bound, and the cause suspected. On
-another accelerator the rule only counts: it needs eight reads in one early step.
+another accelerator, or with `torch.compile`, the rule only counts: it needs eight reads in one early step.
 """
 
 from collections.abc import Iterator
@@ -22,7 +22,11 @@ _FIX = "Keep the values on the device, and read them together, on the steps that
 
 
 def check(evidence: Evidence) -> Iterator[Claim]:
-    return _timed(evidence) if evidence.run.device_phases else _counted(evidence)
+    run = evidence.run
+    if run.device_phases and any(span.waits_for == "device" for window in run.windows for span in window.spans):
+        yield from _timed(evidence)
+    elif run.limited_by != "device":
+        yield from _counted(evidence)
 
 
 def _timed(evidence: Evidence) -> Iterator[Claim]:
