@@ -28,6 +28,7 @@ _SAMPLES_TO_SLOW_DOWN = 300
 # Another thread counts as busy once it has moved between this share of recent samples. A loader's helper threads,
 # which stir once a batch, stay below it.
 _BUSY_SHARE = 0.7
+_BUSY_CPU = 0.2
 
 
 def can_sample() -> bool:
@@ -45,7 +46,7 @@ class Sampler:
         self._switching = _SwitchInterval()
         self._collector = CollectorPauses(time.perf_counter)
         self._others: dict[int, tuple[CodeType, int]] = {}
-        self._others_busy = 0.0
+        self._others_busy = self._others_cpu_s = 0.0
 
     @staticmethod
     def prepare_thread() -> None:
@@ -66,7 +67,8 @@ class Sampler:
         span = self._timeline.current
         # One wait is the sleep. Any more were for the GIL, so the training thread was holding it.
         held = _waits() - waits > 1
-        computing = waits and not held and _is_on_a_core(native_thread)
+        # Unlike a read from /proc, a look at its CPU clock does not pass the GIL back and forth.
+        computing = waits and not held and _cpu_s(native_thread) < _cpu_s(native_thread)
         stack, positions = read_stack(thread)
         collecting = self._collector.share_of(due, time.perf_counter())
         state = records.PYTHON if held else records.NATIVE if computing else _scheduler_state(native_thread)
@@ -76,11 +78,16 @@ class Sampler:
                 span.add_sample((self._stacks.number(stack), kind), share * (now - self._last))
         self._last = now
         positions.pop(thread, None)
-        self._adapt_to(positions)
+        self._adapt_to(positions, pause)
 
-    def _adapt_to(self, others: dict[int, tuple[CodeType, int]]) -> None:
+    def _adapt_to(self, others: dict[int, tuple[CodeType, int]], pause: float) -> None:
         """A short switch interval would change how busy Python threads are scheduled, so it yields to them."""
         moved = any(self._others.get(thread, position) != position for thread, position in others.items())
+        # A tight loop is found at the same place each time, where it lets go of the GIL.
+        known = getattr(threading, "_active", {})
+        before = self._others_cpu_s
+        self._others_cpu_s = sum(_cpu_s(getattr(known.get(one), "native_id", 0)) for one in others)
+        moved |= self._others_cpu_s - before > _BUSY_CPU * pause
         self._others = others
         self._others_busy += (moved - self._others_busy) / 8
         self._switching.shorten(self._others_busy < _BUSY_SHARE)
@@ -113,14 +120,14 @@ def _waits() -> int:
     return getrusage(RUSAGE_THREAD).ru_nvcsw if sys.platform == "linux" else 0
 
 
-def _is_on_a_core(native_thread: int) -> bool:
-    """Whether its CPU clock is moving. Unlike a read from /proc, this does not pass the GIL back and forth."""
-    # Linux's id for a thread's clock. `pthread_getcpuclockid` can crash if the thread has ended.
-    clock = ~native_thread << 3 | 6
+def _cpu_s(native_thread: int | None) -> float:
+    if sys.platform != "linux" or not native_thread:
+        return 0.0
     try:
-        return time.clock_gettime_ns(clock) < time.clock_gettime_ns(clock)
+        # Linux's id for a thread's clock. `pthread_getcpuclockid` can crash if the thread has ended.
+        return time.clock_gettime(~native_thread << 3 | 6)
     except OSError:
-        return False
+        return 0.0
 
 
 def _scheduler_state(native_thread: int) -> str:
