@@ -7,7 +7,10 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
+from operator import methodcaller
 from types import CodeType
+from typing import Any, Callable
 
 from . import records
 from .pauses import CollectorPauses
@@ -63,15 +66,19 @@ class Sampler:
         pause = _FASTEST_S * (1 + (self._taken_in_training / _SAMPLES_TO_SLOW_DOWN) ** 2)
         pause = (min(pause, _SLOWEST_S) if training else _BEFORE_TRAINING_S) * self._random.uniform(0.5, 1.5)
         due, waits = time.perf_counter() + pause, _waits()
-        time.sleep(pause)
-        span = self._timeline.current
-        # One wait is the sleep. Any more were for the GIL, so the training thread was holding it.
-        held = _waits() - waits > 1
-        # Unlike a read from /proc, a look at its CPU clock does not pass the GIL back and forth.
-        computing = waits and not held and _cpu_s(native_thread) < _cpu_s(native_thread)
-        stack, positions = read_stack(thread)
+        calls: list[Callable[[], Any]] = [partial(time.sleep, pause), partial(getattr, self._timeline, "current")]
+        if waits and _cpu_s(native_thread):
+            # Unlike a read from /proc, a look at its CPU clock does not pass the GIL back and forth.
+            calls += [partial(getrusage, RUSAGE_THREAD), *[partial(time.clock_gettime, _cpu_clock(native_thread))] * 2]
+        seen: list[Any] = []
+        try:
+            # No bytecode runs from the sleep to the walk. The other thread would take the GIL back there, and move on.
+            stack, positions = read_stack(thread, map(seen.append, map(methodcaller("__call__"), calls)))
+        except OSError:  # It has ended.
+            return
+        span, state = seen[1], _state(waits, *seen[2:]) if seen[2:] else None
         collecting = self._collector.share_of(due, time.perf_counter())
-        state = records.PYTHON if held else records.NATIVE if computing else _scheduler_state(native_thread)
+        state = state or _scheduler_state(native_thread)
         now = self._timeline.clock()
         for kind, share in ((state, 1 - collecting), (records.COLLECTING, collecting)):
             if stack and share:
@@ -120,12 +127,23 @@ def _waits() -> int:
     return getrusage(RUSAGE_THREAD).ru_nvcsw if sys.platform == "linux" else 0
 
 
+def _state(waits_before: int, usage: Any, cpu_s: float, cpu_s_later: float) -> str | None:
+    # One wait is the sleep. Any more were for the GIL, so the training thread was holding it.
+    if usage.ru_nvcsw - waits_before > 1:
+        return records.PYTHON
+    return records.NATIVE if cpu_s < cpu_s_later else None
+
+
+def _cpu_clock(native_thread: int) -> int:
+    """Linux's id for a thread's clock. `pthread_getcpuclockid` can crash if the thread has ended."""
+    return ~native_thread << 3 | 6
+
+
 def _cpu_s(native_thread: int | None) -> float:
     if sys.platform != "linux" or not native_thread:
         return 0.0
     try:
-        # Linux's id for a thread's clock. `pthread_getcpuclockid` can crash if the thread has ended.
-        return time.clock_gettime(~native_thread << 3 | 6)
+        return time.clock_gettime(_cpu_clock(native_thread))
     except OSError:
         return 0.0
 

@@ -8,7 +8,7 @@ import sys
 from itertools import accumulate, chain, repeat, starmap, takewhile
 from operator import attrgetter, itemgetter, methodcaller
 from types import CodeType
-from typing import Any, List, Tuple
+from typing import Any, Iterable, List, Tuple
 
 from .code import PROBE_FOLDER, CodeIndex
 from .writer import Writer
@@ -25,13 +25,13 @@ _position = attrgetter("f_code", "f_lasti")
 _code, _offset = itemgetter(0), itemgetter(1)
 
 
-def read_stack(thread: int) -> tuple[RawStack, dict[int, tuple[CodeType, int]]]:
+def read_stack(thread: int, first: Iterable[object] = ()) -> tuple[RawStack, dict[int, tuple[CodeType, int]]]:
     """The thread's stack, innermost first, and the innermost position of every thread.
 
     On Python 3.11 a collection in mid-walk can run a finalizer that releases the GIL; the other thread then returns
     from the frames being read, and the process crashes. So the collector is paused. The pause, the walk and the
     restoring are chained C iterators drained by one call: no bytecode runs in between, so the script can never find
-    the collector off, nor have its own `gc.disable()` undone.
+    the collector off, nor have its own `gc.disable()` undone. `first` is drained by the same call.
     """
     was_on: list[bool] = []
     stack: RawStack = []
@@ -40,6 +40,7 @@ def read_stack(thread: int) -> tuple[RawStack, dict[int, tuple[CodeType, int]]]:
     innermost = map(methodcaller("get", thread), tops)
     frames = takewhile(bool, accumulate(chain(innermost, repeat("f_back", _DEEPEST)), getattr))
     steps = chain(
+        first,
         map(was_on.append, starmap(gc.isenabled, [()])),
         starmap(gc.disable, [()]),
         map(tops.append, starmap(sys._current_frames, [()])),
