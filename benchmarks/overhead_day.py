@@ -19,7 +19,7 @@ import torchwhy
 from torchwhy.probe import sampler, timeline
 
 # Until then the rate is still falling, and every sample is taken.
-FAST_SAMPLING_S = 60
+FAST_SAMPLING_S = 100
 
 
 class Simulation:
@@ -57,7 +57,7 @@ if __name__ == "__main__":
     simulation = Simulation(float(sys.argv[2]) * 3600)
     timeline.clock = simulation.clock
     timeline.Span.add_sample = lambda *arguments: simulation.add_sample(*arguments)
-    sampler.time = SimpleNamespace(sleep=simulation.sleep, perf_counter=time.perf_counter)
+    sampler.time = SimpleNamespace(**{**vars(time), "sleep": simulation.sleep})
     with torchwhy.record("recording"), suppress(SystemExit):
         getattr(overhead_job, sys.argv[1])(1, simulation.pace)
     overhead_job.say(simulation.samples)

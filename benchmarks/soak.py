@@ -16,6 +16,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterable
 
 MAIN_THREAD = threading.get_ident()
 
@@ -40,7 +41,8 @@ def descend(depth: int) -> None:
         Garbage()
 
 
-def walk_unguarded(thread: int) -> tuple[list, dict]:
+def walk_unguarded(thread: int, first: Iterable[object]) -> tuple[list, dict]:
+    list(first)
     stack, frame = [], sys._current_frames().get(thread)
     while frame is not None:
         stack.append((frame.f_code, frame.f_lasti))
