@@ -100,6 +100,19 @@ def test_manual_backward_and_the_gap_between_optimizers(clock):
     assert (run.result.steps, run.result.work["optimizers"]) == (4, ["SGD", "SGD"])
 
 
+def test_a_hook_that_only_passes_the_call_on_has_a_row_once_it_is_overridden(clock):
+    class Clipping(Model):
+        def configure_gradient_clipping(self, *_, **__):
+            clock.spend(0.5)
+
+    model = Clipping(clock.spend)
+    with torchwhy.record() as run:
+        L.Trainer(max_epochs=1, **QUIET).fit(model, model.loader(4))
+    assert [(row.calls, row.total_s) for row in rows(run.result, "configure_gradient_clipping")] == [(4, 2)]
+    assert not rows(run.result, "transfer_batch_to_device")
+    assert spent(run.result) == {"data": 4, "forward": 40, "backward": 400, "optimizer": 4002}
+
+
 def test_accumulation_and_precision(clock):
     model = Model(clock.spend)
     with torchwhy.record() as run:

@@ -130,7 +130,7 @@ class LightningHooks:
         self.actions.listen_to(type(trainer.profiler))
         self.actions.idle.clear()
         if self._version >= (1, 7):
-            self.actions.idle.update(idle_actions(trainer))
+            self.actions.idle.update(idle_actions(trainer, self._package.LightningModule))
         for callback in trainer.callbacks:
             kind = type(callback)
             bases = {base.__name__ for base in kind.__mro__}

@@ -25,14 +25,20 @@ _EACH_STEP = (
     "on_train_batch_start", "on_train_batch_end", "on_before_zero_grad", "on_before_backward", "on_after_backward",
     "on_before_optimizer_step", "on_before_batch_transfer", "on_after_batch_transfer",
 )  # fmt: skip
+# Lightning's own versions of these only pass the call on, inside a span of the same phase or to a call that is timed.
+_PASSED_ON = ("transfer_batch_to_device", "optimizer_zero_grad", "configure_gradient_clipping")
 
 
-def idle_actions(trainer: Any) -> set[str]:
+def idle_actions(trainer: Any, module_class: type) -> set[str]:
     """Most of a step's actions are hooks that nobody has filled in, and timing them would cost more than they do."""
-    owners = [(f"[LightningModule]{type(trainer.lightning_module).__name__}", trainer.lightning_module)]
+    module, strategy = trainer.lightning_module, trainer.strategy
+    module_label = f"[LightningModule]{type(module).__name__}"
+    owners = [(module_label, module), (f"[Strategy]{type(strategy).__name__}", strategy)]
     owners += [(f"[Callback]{callback.state_key}", callback) for callback in trainer.callbacks]
     hooks = [(f"{label}.{hook}", getattr(owner, hook, None)) for label, owner in owners for hook in _EACH_STEP]
-    return {name for name, _ in hooks} - {name for name, hook in hooks if not _is_empty(hook)}
+    empty = {name for name, _ in hooks} - {name for name, hook in hooks if not _is_empty(hook)}
+    own = {hook: getattr(getattr(module, hook, None), "__func__", None) for hook in _PASSED_ON}
+    return empty | {f"{module_label}.{hook}" for hook in own if own[hook] is getattr(module_class, hook, None)}
 
 
 def _is_empty(hook: object) -> bool:

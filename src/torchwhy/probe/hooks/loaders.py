@@ -144,19 +144,22 @@ class LoaderHooks:
             self._peek.pause()
         if recorder.timeline.current.phase == "optimizer":
             self._session.torch.recover()
+        current = recorder.timeline.current
         iterator, trip = self._latest
         if iterator() is not args[0]:
             trip = self._trips.get(args[0])
             self._latest = (weakref.ref(args[0]), trip)
         one = span = None
-        if recorder.timeline.current.in_script:
+        if current.in_script:
             if recorder.step_limit:
                 recorder.stop_if_at_limit()
             one = recorder.plain.begin_fetch(args[0], self._torch.is_grad_enabled())
         if trip is not None and trip.open_first is not None:
             span, trip.open_first = trip.open_first(), None
-        elif one is None:
+        elif one is None and current.phase != "data":
             span = self._open_fetch()
+        elif one is None and not (recorder.batch_due or self._peek.wanted or (trip and trip.facts)):
+            return None  # The framework is timing this fetch, and there is nothing to learn from its batch.
         return trip, one, span
 
     def _end_fetch(self, token: tuple[_Trip | None, Pass | None, Span | None], batch: Any, error: object) -> None:
@@ -168,7 +171,7 @@ class LoaderHooks:
             recorder.plain.end_fetch(one, got_batch=error is None)
         if self._peek.wanted:
             self._peek.resume()
-        if error is not None or (one is None and (span is None or span.phase != "data")):
+        if error is not None or (one is None and (span or recorder.timeline.current).phase != "data"):
             return
         if (recorder.batch_due or (trip and trip.facts)) and (one is None or one.unused_batches == 1):
             facts = {"batch": {"tensors": self._tensors_in(self._torch, batch) or []}}

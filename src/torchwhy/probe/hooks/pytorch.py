@@ -82,11 +82,11 @@ class TorchHooks:
         recorder = self._session.recorder
         if self._stepping and self._stepping[0].parent is None and self._closure_timed:
             self.recover()
-        span: Span | None
-        if recorder.timeline.current.in_script:
+        span, current = None, recorder.timeline.current
+        if current.in_script:
             span = recorder.plain.backward
             recorder.plain.begin_training(span, self._call_site, after_forward=True)
-        else:
+        elif current.phase != "backward" or self.on_backward:  # Or the framework is timing it already.
             span = self._open_backward()
         if recorder.timeline.current.scope == "step":
             if recorder.settings_due:
