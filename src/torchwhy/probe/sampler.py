@@ -26,8 +26,9 @@ _SHORT_SWITCH_S = 2e-5
 # The pause between samples: 100 a second at first, 25 after 10 s of training, 10 after 35 s, and 5 from 95 s on.
 _FASTEST_S = 0.01
 _SLOWEST_S = 0.2
-_BEFORE_TRAINING_S = 0.04
 _SAMPLES_TO_SLOW_DOWN = 300
+# A sample during imports costs several times as much, as its stack is deep and new.
+_BEFORE_TRAINING_S = 0.08
 # Another thread counts as busy once it has moved between this share of recent samples. A loader's helper threads,
 # which stir once a batch, stay below it.
 _BUSY_SHARE = 0.7
