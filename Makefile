@@ -1,6 +1,9 @@
 PYTHON ?= python3
-PIP = bin/python -m pip install --quiet --disable-pip-version-check
+PIP = bin/python -m pip install --quiet --disable-pip-version-check --no-compile
 OLD_LIGHTNING = $(addprefix .venv-test/old-lightning/,1.5.0 1.6.0 1.9.5)
+
+# pip would spend minutes compiling modules that are never imported. Python caches those that are, if it is allowed to.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint benchmark gpu
 
@@ -31,6 +34,8 @@ gpu: .venv-test/installed
 	@echo "Setting up .venv-$*. This takes a few minutes, once."
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/$(PIP) --requirement requirements/$*.txt --editable .
+	.venv-$*/bin/python -m compileall -q src
+	.venv-$*/bin/python -c "import lightning, torch._dynamo"
 	@touch $@
 
 # Other profilers, kept apart so that the tests never import them.

@@ -9,12 +9,14 @@ Install pyinstrument, py-spy and traceml-ai in a folder of their own, and name i
 """
 
 import argparse
+import compileall
 import os
 import platform
 import sys
 import tempfile
 import time
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import overhead_footprint
@@ -66,6 +68,8 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     os.environ["OMP_NUM_THREADS"] = "1"
+    # As pip does for a wheel. With PYTHONDONTWRITEBYTECODE, each process would compile a checkout again.
+    compileall.compile_dir(Path(find_spec("torchwhy").origin).parent, quiet=2)
     started = time.monotonic()
     print(
         f"{platform.system()} on {os.cpu_count()} {platform.machine()} cores, load {os.getloadavg()[0]:.1f}; "
