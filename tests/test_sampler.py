@@ -9,6 +9,7 @@ import torch
 from helpers import rows, spin
 
 import torchwhy
+from torchwhy.probe.pauses import CollectorPauses
 from torchwhy.probe.stacks import read_stack
 
 
@@ -79,3 +80,18 @@ def test_the_switch_interval_yields_to_busy_threads_and_to_the_script():
     sys.setswitchinterval(default + 1e-7)
     assert restored
     assert chosen == 0.125
+
+
+def test_a_collection_may_start_while_the_pauses_are_read():
+    """Before Python 3.12 any allocation can start one, and its callback adds to what is being read."""
+    pauses, thresholds = CollectorPauses(time.perf_counter), gc.get_threshold()
+    start, shares = time.perf_counter(), []
+    try:
+        for threshold in [1, 2, 3, 4, 5] * 20:
+            gc.set_threshold(threshold, 1000, 1000)
+            gc.collect(0)
+            shares.append(pauses.share_of(start, time.perf_counter()))
+    finally:
+        gc.set_threshold(*thresholds)
+        pauses.close()
+    assert all(0 < share <= 1 for share in shares)

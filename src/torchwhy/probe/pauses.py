@@ -24,7 +24,8 @@ class CollectorPauses:
         if not self._stamps or (self._stamps[-1][1] < start and self._stamps[-1][0] % 4 == 3):
             return 0.0
         collecting, stopped = 0.0, end  # With no stop yet, a finalizer has let go of the GIL in mid-collection.
-        for number, moment in reversed(tuple(self._stamps)):
+        # Not `tuple`: it allocates after it has begun to iterate, which can start a collection and add stamps.
+        for number, moment in reversed(list(self._stamps)):
             if number % 4 == 3:
                 stopped = min(moment, end)
             elif number % 4 == 0:
