@@ -3,10 +3,12 @@
 import gzip
 import json
 import pickle
+import random
 import runpy
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import lightning as L
 import pytest
@@ -19,6 +21,7 @@ from torch.utils.data import DataLoader
 from training import altered, fit
 
 import torchwhy
+from torchwhy.probe import device_clock
 from torchwhy.probe.sampler import Sampler
 from torchwhy.rules import diagnose
 
@@ -131,7 +134,11 @@ def test_a_loop_that_cannot_launch_fast_enough_is_limited_by_the_host(gpu):
     assert "the GPU is often kept waiting" in invoke("report", run.source).stdout
 
 
-def test_a_long_run_times_few_steps_and_still_sees_a_rare_stall(gpu):
+@pytest.mark.parametrize(("seed", "cost_s"), [(2, 0.9), (5, 1.8)], ids=["stalls are timed", "none is timed"])
+def test_a_long_run_times_few_steps_and_still_sees_a_rare_stall(gpu, monkeypatch, seed, cost_s):
+    """The queue covers half of each of the three, but only a timed step can show that."""
+    monkeypatch.setattr(device_clock, "random", SimpleNamespace(Random=lambda: random.Random(seed)))
+
     def save(step):
         if step % 400 == 399:
             with open("model.pt", "wb") as file:
@@ -145,7 +152,7 @@ def test_a_long_run_times_few_steps_and_still_sees_a_rare_stall(gpu):
     run = train(gpu, 1300, after_step=save, forward_s=0.001, backward_s=0.002, update_s=0.0005, kernels=2)
     assert 40 < sum(window.timed_steps for window in run.windows) < 700
     assert (causes(run), run.findings[0].grade) == (["checkpointing"], "measured")
-    assert 0.8 < run.findings[0].cost_s < 1.85  # The queue covers up to 0.3 s of each of the three.
+    assert run.findings[0].cost_s == approx(cost_s, rel=0.05)
 
 
 def test_cache_clearing_is_not_charged_its_wait(gpu):

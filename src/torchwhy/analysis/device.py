@@ -45,15 +45,16 @@ def charges(windows: Sequence[Window]) -> Charges:
             if span.scope == "step":
                 timed[_key(span)] = [old + new for old, new in zip(timed[_key(span)], times, strict=True)]
                 working.setdefault(_key(span), span if span.waits_for else Span("on the device", span.phase, "step"))
-    _believe_utilisation(timed, working, utilisation(windows))
     groups: dict[Hashable, list[Span]] = defaultdict(list)
     for span in host:
         if span.scope == "step" and _key(span) in timed:
             groups[_key(span)].append(span)
+    everywhere = {key: sum(host[span] for span in spans) for key, spans in groups.items()}
+    _believe_utilisation(timed, everywhere, working, utilisation(windows))
     rate = sum(window.steps for window in windows) / sum(window.timed_steps for window in windows)
     hidden_s = 0.0
     for key, spans in groups.items():
-        (timed_s, _, idle_s), all_s = timed[key], sum(host[span] for span in spans)
+        (timed_s, _, idle_s), all_s = timed[key], everywhere[key]
         if timed_s and all_s:
             usual_s = all_s if spans[0].waits_for else min(all_s, _USUAL * rate * timed_s)
             hidden = usual_s * max(0.0, 1 - idle_s / timed_s)
@@ -66,12 +67,15 @@ def charges(windows: Sequence[Window]) -> Charges:
     return Charges(host, {span: hidden_s * time / busy_s for span, time in busy.items() if time})
 
 
-def _believe_utilisation(timed: dict[Hashable, list[float]], spans: dict[Hashable, Span], used: float | None) -> None:
+def _believe_utilisation(
+    timed: dict[Hashable, list[float]], host: dict[Hashable, float], spans: dict[Hashable, Span], used: float | None
+) -> None:
     """Work that ends by waiting for the device, as `nonzero` does, leaves it caught up without its having been idle."""
-    outside = [times for key, times in timed.items() if spans[key].phase not in MODEL_PHASES]
-    idle_s = sum(times[2] for times in outside)
-    if used is not None and idle_s > (most_s := (1 - used + _NVML_ERROR) * sum(times[1] for times in timed.values())):
-        for times in outside:
+    outside = {key: times for key, times in timed.items() if times[0] and spans[key].phase not in MODEL_PHASES}
+    # Over all steps, as utilisation is: the timed ones may have more than their share of a rare stall.
+    idle_s = sum(host.get(key, 0.0) * times[2] / times[0] for key, times in outside.items())
+    if used is not None and idle_s > (most_s := (1 - used + _NVML_ERROR) * sum(host.values())):
+        for times in outside.values():
             times[2] *= max(0.0, most_s) / idle_s
 
 
