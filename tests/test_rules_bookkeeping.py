@@ -2,6 +2,7 @@
 
 import gc
 import io
+import re
 import time
 from functools import partial
 
@@ -17,6 +18,7 @@ from tqdm import tqdm
 from training import Remote, Wrapped, batches, fit, only_finding, train, wide
 
 import torchwhy
+from torchwhy.rules.compare import compare_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -87,7 +89,12 @@ def test_metrics(each_step):
 
 class TestGarbageCollection:
     def test_called_each_step(self):
-        only_finding(train(wide(), after_backward=lambda _: gc.collect()), "garbage-collection", "gc.collect()")
+        run = train(wide(), after_backward=lambda _: gc.collect())
+        alone = only_finding(run, "garbage-collection", "gc.collect()")
+        in_a_race = compare_pairs([(train(wide(), seconds=0.3), run)] * 6).findings[0]
+        for finding in (alone, in_a_race):
+            collections, steps = map(int, re.search(r"(\d+) times in (\d+) steps", finding.evidence).groups())
+            assert collections == steps
 
     def test_automatic(self):
         points = torch.ones(200_000, 1, 1)
@@ -168,6 +175,8 @@ class TestGrowingCost:
         only_finding(run, "growing-cost", "time.sleep(step")
         (row,) = (row for row in run.rows if row.location and "time.sleep(step" in row.location.source)
         assert row.late_s > 2 * row.early_s
+        in_a_race = compare_pairs([(train(wide(), batches(80)), run)] * 6)
+        assert in_a_race.findings[0].cause == "growing-cost"
 
     @pytest.mark.parametrize("shape", ["everything slows", "one jump"])
     def test_not_the_machine(self, clock, shape):

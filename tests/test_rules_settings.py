@@ -14,6 +14,7 @@ from training import Wrapped, altered, batches, deep, fit, only_finding, train, 
 import torchwhy
 from torchwhy.probe import machine
 from torchwhy.rules import manual_pages
+from torchwhy.rules.compare import compare_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 CUDA = {"device": "cuda"}
@@ -132,6 +133,8 @@ def test_recompilation(lengths):
     if lengths > 2:
         assert "size mismatch" in run.findings[0].evidence
         assert "dynamic=True" in run.findings[0].fix
+        pooled = compare_pairs([(run.result, run.result)] * 6).new
+        assert altered(pooled).findings[0].evidence == run.findings[0].evidence
 
 
 def test_warnings_that_the_measurement_misleads(healthy):

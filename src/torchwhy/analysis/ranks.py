@@ -15,7 +15,7 @@ from ..model.run import by_phase
 from . import device, warmup
 from .code import Code
 from .ledger import grouped, ledger, place_of, seconds
-from .trend import counter_growth
+from .trend import counter_per_step
 
 # A rank is late if it works this much longer than a typical one: as a share of the step, and as a ratio.
 _LATE_SHARE = 0.15
@@ -86,7 +86,7 @@ def _summarise(run: Run) -> _Summary:
         steps,
         step_s - waiting_s,
         step_s - waiting_s - (0.0 if charged.busy else _worst_stall_s(windows) / steps),
-        (counter_growth(windows, "waited_for_core_s") or 0.0) / steps,
+        counter_per_step(windows, "waited_for_core_s"),
         None if run.on_accelerator else by_step,  # There the host does not do the waiting.
         bool(run.signs.get("unused_parameter_bytes")),
     )

@@ -32,7 +32,21 @@ def counter_growth(windows: Sequence[Window], name: str) -> float | None:
     return values[-1] - values[0] if len(values) > 1 else None
 
 
+def counted_steps(windows: Sequence[Window], name: str) -> int:
+    """The steps that `counter_growth` covers."""
+    return sum(window.steps for window in _counted(windows, name))
+
+
+def counter_per_step(windows: Sequence[Window], name: str) -> float:
+    steps = counted_steps(windows, name)
+    return (counter_growth(windows, name) or 0.0) / steps if steps else 0.0
+
+
+def _counted(windows: Sequence[Window], name: str) -> list[Window]:
+    return [window for window in windows if name in window.counters][1:]
+
+
 def share_waiting_for_core(windows: Sequence[Window]) -> float:
     """How much of the time the training thread was ready to run, with no core to run on."""
-    elapsed = sum(window.seconds() for window in windows[1:])
+    elapsed = sum(window.seconds() for window in _counted(windows, "waited_for_core_s"))
     return (counter_growth(windows, "waited_for_core_s") or 0.0) / elapsed if elapsed else 0.0

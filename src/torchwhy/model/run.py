@@ -101,6 +101,8 @@ class Window:
     """For some single steps, the step's number and its wait for other ranks."""
     batch: Tensors = ()
     """Its first."""
+    borrowed: bool = False
+    """It is from another of a race's runs, so it adds to the timings but is no part of this run's history."""
 
     def seconds(self, scope: str | None = None) -> float:
         return sum(timing.seconds for span, timing in self.spans.items() if scope in (None, span.scope))

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
+from operator import itemgetter
 
 from ..analysis import breakdown, imported, scaling, settings, verdict, warmup, work
 from ..analysis.breakdown import Side
 from ..errors import TorchwhyError
-from ..model import Comparison, Finding, Part, Run
+from ..model import Comparison, Finding, Part, Run, Window
 from ..model.units import counted, percent
 from .engine import FEWEST_STEADY_STEPS
 from .gap import explain
@@ -61,10 +63,17 @@ def side(label: str, run: Run) -> Side:
 
 
 def _pooled(runs: Sequence[Run]) -> Run:
-    """The first run, as if it had gone on through the others' steady steps."""
-    more = tuple(window for run in runs[1:] for window in warmup.split(run)[1])
-    pooled = replace(runs[0], windows=runs[0].windows + more)
+    """The first run, with the others' steady steps merged in by their place in the run, so that a trend survives."""
+    placed = _by_step(runs[0].windows, -sum(window.steps for window in warmup.split(runs[0])[0]))
+    for run in runs[1:]:
+        # Each process counts from its own start, so only one run's counters can be subtracted from one another.
+        placed += _by_step([replace(window, counters={}, borrowed=True) for window in warmup.split(run)[1]], 0)
+    pooled = replace(runs[0], windows=tuple(window for _, window in sorted(placed, key=itemgetter(0))))
     return replace(pooled, steady=warmup.steady_state(pooled))
+
+
+def _by_step(windows: Sequence[Window], first_step: int) -> list[tuple[int, Window]]:
+    return list(zip(accumulate((window.steps for window in windows), initial=first_step), windows, strict=False))
 
 
 def _compare(base: Side, new: Side, pair_ratios: Sequence[float]) -> Comparison:

@@ -7,7 +7,7 @@ does nothing.
 
 from collections.abc import Iterator
 
-from ...analysis.trend import counter_growth
+from ...analysis.trend import counter_per_step
 from ...model.units import counted
 from ..rule import Claim, Evidence, Rule, Turn
 
@@ -16,7 +16,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     calls = evidence.calls(lambda span: span.name == "empty_cache")
     if calls >= 3:
         pieces = evidence.where(lambda piece: piece.span.name == "empty_cache")
-        made = (counter_growth(evidence.steady_windows, "device_allocations") or 0.0) / evidence.steady.steps
+        made = counter_per_step(evidence.steady_windows, "device_allocations")
         again = f" Each step then asks the driver for memory {counted(made, 'time')}." if made >= 1 else ""
         yield Claim(
             "The loop empties the GPU's cache",

@@ -32,7 +32,7 @@ def _new_and_known(run: Run) -> tuple[list[float], list[float]]:
     steady = {id(window) for window in warmup.split(run)[1]}
     times: tuple[list[float], list[float]] = ([], [])
     seen = set()
-    for window in (window for window in run.windows if window.steps):
+    for window in (window for window in run.windows if window.steps and not window.borrowed):
         if window.steps > 1 or not window.batch:
             break
         if id(window) in steady:

@@ -27,7 +27,8 @@ def _less_often(evidence: Evidence, within_epoch: bool, interval: float, times: 
         every = evidence.run.settings.get("trainer.check_val_every_n_epoch")
         return f"check_val_every_n_epoch={times * (every if isinstance(every, int) else 1)}"
     # Lightning refuses an interval that is longer than an epoch.
-    epoch = (evidence.run.steps or 0) / max(1, sum(window.epochs for window in evidence.run.windows))
+    windows = evidence.run.windows
+    epoch = sum(window.steps for window in windows) / max(1, sum(window.epochs for window in windows))
     steps = times * round(interval)
     return f"val_check_interval={steps if steps < epoch else 1.0}"
 

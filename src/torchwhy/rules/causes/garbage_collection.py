@@ -7,7 +7,7 @@ allocate, so a line is named only if it has most of them.
 from collections.abc import Iterator
 
 from ...analysis.ledger import Slice, grouped, hottest_line, seconds
-from ...analysis.trend import counter_growth
+from ...analysis.trend import counted_steps, counter_growth
 from ...model.units import counted
 from ..rule import Claim, Evidence, Rule, Turn
 
@@ -20,11 +20,8 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     pieces = evidence.where(lambda piece: piece.state == "collecting" or "gc.collect(" in evidence.source(piece))
     called = [piece for piece in pieces if is_called(piece)]
     full = counter_growth(evidence.steady_windows, "full_collections")
-    count = (
-        f"It went through every object {counted(full, 'time')} in {counted(evidence.steady.steps, 'step')}."
-        if full
-        else ""
-    )
+    steps = counted_steps(evidence.steady_windows, "full_collections")
+    count = f"It went through every object {counted(full, 'time')} in {counted(steps, 'step')}." if full else ""
     if called and seconds(called) >= seconds(pieces) / 2:
         fix = "Remove gc.collect(), or call it once an epoch: tensors are freed without it unless they are in a cycle."
         location = evidence.code.locate(hottest_line(called))

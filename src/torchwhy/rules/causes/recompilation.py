@@ -4,22 +4,27 @@ A compilation or two is normal: for the first call, for evaluation, or on first 
 four steps that compiled, and uses the timed `compile` phase of all but the first step. It quotes the guard that failed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...analysis.ledger import seconds
+from ...model import Timing, Window
 from ...model.units import counted
 from ..rule import Claim, Evidence, Rule, Turn
 
 _FEWEST_COMPILING_STEPS = 4
 
 
+def _compiling(windows: Sequence[Window]) -> list[Timing]:
+    return [timing for window in windows for span, timing in window.spans.items() if span.phase == "compile"]
+
+
 def check(evidence: Evidence) -> Iterator[Claim]:
     run = evidence.run
     windows = [window for window in run.windows if window.steps and "compile" in window.phases()]
-    later = [timing for window in windows[1:] for span, timing in window.spans.items() if span.phase == "compile"]
+    own = [window for window in windows if not window.borrowed]
     pieces = evidence.where(lambda piece: piece.span.phase == "compile")
     reason = str(run.signs.get("recompile_reason", ""))
-    if len(windows) < _FEWEST_COMPILING_STEPS or not seconds(pieces):
+    if len(own) < _FEWEST_COMPILING_STEPS or not seconds(pieces):
         return
     if "size mismatch" in reason:
         fix = "Pad batches to a few fixed shapes, or compile with dynamic=True."
@@ -29,12 +34,12 @@ def check(evidence: Evidence) -> Iterator[Claim]:
         fix = "Call torch.compile once, outside the loop; TORCH_LOGS=recompiles shows why it compiles again."
     yield Claim(
         "torch.compile keeps compiling",
-        f"It compiled {counted(sum(timing.calls for timing in later), 'more time')} after the first step"
+        f"It compiled {counted(sum(timing.calls for timing in _compiling(own[1:])), 'more time')} after the first step"
         f"{f', last because this guard failed: {reason}' if reason else '.'}",
         fix,
         evidence.code.only_line_with(r"\btorch\.compile\b") or evidence.code.locate(run.origins.get("recompiled")),
         pieces,
-        part=min(1.0, sum(timing.seconds for timing in later) / seconds(pieces)),
+        part=min(1.0, sum(timing.seconds for timing in _compiling(windows[1:])) / seconds(pieces)),
     )
 
 
