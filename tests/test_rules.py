@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 from training import QUIET, Remote, Wrapped, altered, batches, deep, only_finding, train, wide
 
 import torchwhy
+from torchwhy.rules.compare import compare_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -87,7 +88,10 @@ class TestCheckpointing:
     def test_a_plain_loop_that_saves_each_step(self):
         state = torch.zeros(4_000_000)
         run = train(wide(), after_backward=lambda _: torch.save(state, "last.pt"))
-        assert "of 16 MB" in only_finding(run, "checkpointing", "torch.save(state").evidence
+        evidence = only_finding(run, "checkpointing", "torch.save(state").evidence
+        assert "of 16 MB" in evidence
+        in_a_race = compare_pairs([(train(wide(), seconds=0.3), run)] * 6).findings[0]
+        assert in_a_race.evidence.split()[:2] == evidence.split()[:2] == [str(run.steady.steps), "saves"]
 
     def test_points_at_the_callback(self):
         model = Wrapped(wide())

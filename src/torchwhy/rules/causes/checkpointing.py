@@ -5,6 +5,7 @@ warm-up: a single save is no habit.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...analysis.ledger import Slice, grouped
 from ...model import Span
@@ -29,7 +30,9 @@ def _hook(piece: Slice) -> str | None:
 
 def check(evidence: Evidence) -> Iterator[Claim]:
     saves = evidence.calls(_is_save)
-    if saves < 2:
+    own_windows = [window for window in evidence.steady_windows if not window.borrowed]
+    own_saves = replace(evidence, steady_windows=own_windows).calls(_is_save)
+    if own_saves < 2:
         return
     run, steady = evidence.run, evidence.steady
     pieces = evidence.where(lambda piece: piece.span.phase == "checkpoint")
@@ -47,7 +50,7 @@ def check(evidence: Evidence) -> Iterator[Claim]:
     interval = steady.steps / saves
     yield Claim(
         f"A checkpoint is saved every {counted(interval, 'step') if interval >= 1.5 else 'step'}",
-        f"{counted(saves, 'save')}{f' of {size(bytes_saved)}' if bytes_saved else ''} "
+        f"{counted(own_saves, 'save')}{f' of {size(bytes_saved)}' if bytes_saved else ''} "
         f"took {duration(steady.phases['checkpoint'] / saves)} each.",
         fix,
         location,
