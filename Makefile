@@ -29,6 +29,7 @@ gpu: .venv-test/installed
 	.venv-test/bin/pytest --quiet -rs tests/test_real_gpu.py
 	.venv-test/bin/python benchmarks/gpu.py
 
+# The last two commands fill Python's cache, so that the first recording does not time the compiling of its imports.
 .PRECIOUS: .venv-%/installed
 .venv-%/installed: pyproject.toml $(wildcard requirements/*.txt)
 	@echo "Setting up .venv-$*. This takes a few minutes, once."

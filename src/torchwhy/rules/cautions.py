@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from ..analysis import warmup
-from ..analysis.trend import counter_growth, share_waiting_for_core, thirds
+from ..analysis.trend import counter_growth, counter_per_step, share_waiting_for_core, thirds
 from ..model import Finding, Run, Window
 from ..model.units import counted, percent, size
 
@@ -54,8 +54,7 @@ def _memory(steady: Sequence[Window], counter: str, name: str) -> Iterator[str]:
     growth = [counter_growth(part, counter) or 0.0 for part in thirds(steady)]
     total = counter_growth(steady, counter) or 0.0
     if growth and total >= _LEAST_MEMORY_GROWTH and min(growth) >= total / 8:
-        steps = sum(window.steps for window in steady[1:])
         yield (
-            f"{name} grew steadily, by {size(total)} or {size(total / steps)} a step. "
+            f"{name} grew steadily, by {size(total)} or {size(counter_per_step(steady, counter))} a step. "
             "Look for a list or a sum that keeps tensors, or their graphs, from every step."
         )

@@ -65,15 +65,15 @@ class ActionHooks:
                 span.__exit__() if announced else self.stop_action((profiler, action_name))
 
         def profile(profiler: Any, action_name: str) -> Any:
-            if not patching.being_traced():
-                if action_name in idle:
-                    return _UNTIMED
-                recorder = session.recorder
-                if recorder.thread == get_ident():
-                    span = recorder.timeline.current.actions.get(action_name) or find_span(recorder, action_name)
-                    if span is not None:
-                        return span
-            return original(profiler, action_name)
+            if patching.being_traced():
+                return original(profiler, action_name)
+            if action_name in idle:
+                return _UNTIMED
+            recorder = session.recorder
+            if recorder.thread != get_ident():
+                return original(profiler, action_name)
+            span = recorder.timeline.current.actions.get(action_name) or find_span(recorder, action_name)
+            return span or original(profiler, action_name)
 
         self.profile = profile
         self._default_profile = original
