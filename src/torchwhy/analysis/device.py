@@ -1,123 +1,80 @@
-"""Charge a step's time to what an accelerator was doing, or waiting for, rather than to where the host stood.
+"""Sum up a run that is on a GPU's clock: how busy the GPU was, what limits the step, and which lines it worked for."""
 
-Only some steps are timed on the device, so they give ratios, which are applied to the host's times for all steps.
-"""
-
-import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 
-from ..model import Run, Span, Window
-from ..model.run import MODEL_PHASES, by_phase, span_totals, summed
-from ..probe.schema import Counter, SpanName
+from ..model import Run, Window
+from ..model.inspection import Inspection, Line
+from ..model.run import by_phase, span_totals
+from ..probe.schema import Counter, Inspected, Phase
 from . import warmup
+from .ledger import Slice, grouped, seconds
 
-_FEWEST_TIMED_STEPS = 3
-# Host time beyond this multiple of what the timed steps had is a rare stall that they missed, which no queue covers.
-_MOST_USUAL_RATIO = 1.5
-# Shares of the step for which the device is kept waiting. In the model's phases it also works between launches.
-_SURELY_IDLE = 0.2
-_KEPT_WAITING = 0.6
-_LOW_UTILISATION = 0.65
-_NVML_ERROR = 0.05
+_KEPT_WAITING = 0.2
+# NVML counts from the start of a kernel to its end, and the polls from its launch.
+_NVML_AGREES = 0.25
+# The lines' times are the least that they can be, so they may fall this far short of their phase's.
+_NEARLY_ALL = 0.75
 
 
-@dataclass(frozen=True)
-class Charges:
-    """Seconds by span. Together they add up to the host's time."""
-
-    host: dict[Span, float]
-    """The host's time that the device's work did not hide."""
-    busy: dict[Span, float]
+def is_timed(windows: Sequence[Window]) -> bool:
+    timed = sum(window.steps for window in windows if window.host_spans is not None)
+    return timed > sum(window.steps for window in windows) / 2
 
 
-@dataclass
-class _Timed:
-    """The timed steps' seconds in some spans that the device's timings cannot tell apart."""
-
-    span: Span
-    """What the device's work in them is charged to."""
-    host_s: float = 0.0
-    device_s: float = 0.0
-    idle_s: float = 0.0
-
-    def hidden_s(self, all_steps_s: float, steps_per_timed_step: float) -> float:
-        """How much of the host's time in these spans, over all steps, the device spent working."""
-        most_s = math.inf if self.span.waits_for else _MOST_USUAL_RATIO * steps_per_timed_step * self.host_s
-        return min(all_steps_s, most_s) * max(0.0, 1 - self.idle_s / self.host_s) if self.host_s else 0.0
-
-
-def charges(windows: Sequence[Window]) -> Charges:
-    host = {span: timing.seconds for span, timing in span_totals(windows).items()}
-    timed = _timed_steps(windows) if _is_timed(windows) else {}
-    keys = {span: _key(span) for span in host if span.scope == "step" and _key(span) in timed}
-    all_steps = summed((key, host[span]) for span, key in keys.items())
-    _believe_utilisation(timed, all_steps, _utilisation(windows))
-    busy = {one.span: one.device_s - one.idle_s for one in timed.values() if one.device_s > one.idle_s}
-    if not busy:
-        return Charges(host, {})
-    steps_per_timed_step = sum(window.steps for window in windows) / sum(window.timed_steps for window in windows)
-    hidden = {key: timed[key].hidden_s(time, steps_per_timed_step) for key, time in all_steps.items()}
-    host.update({span: host[span] * (1 - hidden[key] / all_steps[key]) for span, key in keys.items() if hidden[key]})
-    return Charges(host, {span: sum(hidden.values()) * time / sum(busy.values()) for span, time in busy.items()})
+def with_device_times(run: Run) -> Run:
+    windows = warmup.split(run).steady
+    if not is_timed(windows):
+        return run
+    steps = sum(window.steps for window in windows)
+    times = {span: timing.seconds / steps for span, timing in span_totals(windows).items()}
+    idle = {span: time for span, time in times.items() if not span.on_device and span.waits_for != "ranks"}
+    step_s = sum(times.values()) or 1.0
+    idle_share, used = sum(idle.values()) / step_s, nvml_figure(windows)
+    return replace(
+        run,
+        device_phases=by_phase((span.phase, time) for span, time in times.items()),
+        device_idle=by_phase((span.phase, idle.get(span, 0.0)) for span in times),
+        host_phases=by_phase((name, s / steps) for one in windows for name, s in one.on_host().phases().items()),
+        device_busy=sum(time for span, time in times.items() if span.on_device) / step_s,
+        # To NVML, a kernel that waits for other ranks is at work.
+        device_utilisation=used if used is not None and abs(1 - idle_share - used) <= _NVML_AGREES else None,
+        limited_by="host" if idle_share >= _KEPT_WAITING else "device",
+    )
 
 
-def _timed_steps(windows: Sequence[Window]) -> dict[Hashable, _Timed]:
-    timed: dict[Hashable, _Timed] = {}
-    for window in windows:
-        for span, times in window.device.items():
-            if span.scope == "step":
-                charged = span if span.waits_for else Span("on the device", span.phase, "step")
-                total = timed.setdefault(_key(span), _Timed(charged))
-                total.host_s += times.host_s
-                total.device_s += times.device_s
-                total.idle_s += times.idle_s
-    return timed
-
-
-def _believe_utilisation(timed: dict[Hashable, _Timed], all_steps: dict[Hashable, float], used: float | None) -> None:
-    """Work that ends by waiting for the device, as `nonzero` does, leaves it caught up without its having been idle."""
-    outside_model = {key: one for key, one in timed.items() if one.host_s and one.span.phase not in MODEL_PHASES}
-    # Over all steps, as utilisation is: the timed ones may have more than their share of a rare stall.
-    idle_s = sum(all_steps.get(key, 0.0) * one.idle_s / one.host_s for key, one in outside_model.items())
-    if used is not None and idle_s > (most_s := (1 - used + _NVML_ERROR) * sum(all_steps.values())):
-        for one in outside_model.values():
-            one.idle_s *= max(0.0, most_s) / idle_s
-
-
-def _key(span: Span) -> Hashable:
-    """The probe puts no event between neighbouring spans of one phase, so only these can be told apart."""
-    return (span.phase, span.name) if span.waits_for or span.name == SpanName.EMPTY_CACHE else span.phase
-
-
-def _is_timed(windows: Sequence[Window]) -> bool:
-    return sum(window.timed_steps for window in windows) >= _FEWEST_TIMED_STEPS and any(one.device for one in windows)
-
-
-def _utilisation(windows: Sequence[Window]) -> float | None:
+def nvml_figure(windows: Sequence[Window]) -> float | None:
     name = Counter.DEVICE_UTILISATION
     # The first reading looks back to before these steps.
     readings = [window.counters[name] for window in windows if name in window.counters][1:]
     return fmean(readings) if readings else None
 
 
-def with_device_times(run: Run) -> Run:
-    windows = warmup.split(run).steady
-    if not _is_timed(windows):
-        return run
-    steps, charged = sum(window.steps for window in windows), charges(windows)
-    idle = {span: time for span, time in charged.host.items() if span.scope == "step" and span.waits_for != "ranks"}
-    surely_idle_s = sum(time for span, time in idle.items() if span.phase not in MODEL_PHASES or span.waits_for)
-    step_s, used = sum(window.seconds("step") for window in windows), _utilisation(windows)
-    # NVML, where it is there, tells a device that only just keeps up from one that is starved.
-    starved = sum(idle.values()) >= _KEPT_WAITING * step_s if used is None else used < _LOW_UTILISATION
-    by_host = starved or surely_idle_s >= _SURELY_IDLE * step_s
-    everything = (*charged.host.items(), *charged.busy.items())
-    return replace(
-        run,
-        device_phases=by_phase((span.phase, time / steps) for span, time in everything),
-        device_idle=by_phase((span.phase, time / steps) for span, time in idle.items()),
-        device_utilisation=used,
-        limited_by="host" if by_host else "device",
-    )
+def by_line(slices: Sequence[Slice], run: Run) -> Iterator[Slice]:
+    """The slices, with the device's work in each phase shared out among the inspected lines that launched it."""
+    lines = [line for one in run.inspections if one.of == Inspected.STEPS and one.whole for line in _in_a_step(one)]
+    work = grouped(slices, lambda one: one.span.phase if _is_steady_work(one) else None)
+    yield from (piece for piece in slices if not _is_steady_work(piece))
+    for phase, pieces in work.items():
+        times = [(line, time) for line in lines for name, time in line.on_device if name == phase and time]
+        seen_s, step_s = sum(time for _, time in times), seconds(pieces) / (run.steady.steps if run.steady else 1)
+        whole_s = seen_s if seen_s >= _NEARLY_ALL * step_s else step_s
+        for line, time in times:
+            made_by = line if phase == Phase.BACKWARD else None
+            yield replace(pieces[0], stack=line.stack, seconds=seconds(pieces) * time / whole_s, made_by=made_by)
+        if seen_s < whole_s:
+            yield replace(pieces[0], seconds=seconds(pieces) * (1 - seen_s / whole_s))
+
+
+def _in_a_step(inspection: Inspection) -> list[Line]:
+    """Not a line that runs whole steps, such as a call of a trainer."""
+    around = set()
+    for line in reversed(inspection.lines):
+        if line.parent is not None and (line.trains or line in around):
+            around.add(inspection.lines[line.parent])
+    return [line for line in inspection.lines if line not in around]
+
+
+def _is_steady_work(piece: Slice) -> bool:
+    return piece.span.on_device and piece.period == "steady" and piece.span.scope == "step"

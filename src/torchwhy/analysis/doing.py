@@ -77,6 +77,8 @@ def activity(pieces: Sequence[Slice], run: Run) -> str:
     state = longest_group(pieces, lambda piece: piece.state)
     if longest_group(pieces, lambda piece: piece.span.waits_for or "") == "ranks":
         return "communicating, or waiting for other ranks"
+    if state == "device":
+        return "the GPU's work"
     if state == WAITING_FOR_GIL:
         return "another thread is holding the GIL"
     if state == "blocked":

@@ -10,7 +10,7 @@ from ..model.run import span_totals, summed
 from ..model.units import counted, duration
 from ..probe.records import WAITING_FOR_GIL
 from ..probe.schema import Phase
-from . import warmup
+from . import device, warmup
 from .account import account, rate
 from .doing import activity, callee_named, named
 from .inside import Inside, LineWork
@@ -55,7 +55,7 @@ def with_hottest(run: Run, slices: Sequence[Slice], claimed: Collection[Slice], 
         return replace(hot, doing="; ".join(filter(None, [hot.doing, rarely])))
 
     def entries(chosen: Sequence[Slice]) -> tuple[Hot, ...]:
-        made = [piece.at_its_maker() for piece in chosen]
+        made = [piece.at_its_maker() for piece in device.by_line(chosen, run)]
         parts = sorted(_parts(run, made, code, total_s), key=lambda part: -seconds(part[1]))
         return _largest(entry(*part, whole=chosen is pieces) for part in parts[:_MOST_ENTRIES])
 
@@ -68,13 +68,15 @@ def _is_elsewhere(piece: Slice) -> bool:
 
 
 def _inspected(hot: Hot, work: LineWork, pieces: Sequence[Slice], steps: int, has_rate: bool) -> Hot:
-    """There is no rate on a GPU, where these are the times of the launches, nor for a part of a line's time."""
+    """There is no rate for a part of a line's time, nor on a GPU, where the operators' times are their launches'."""
     backward_s = seconds(piece for piece in pieces if piece.made_by) / steps
     in_steps = has_rate and all(piece.span.scope == "step" for piece in pieces)
     step_s = hot.step_s if in_steps else None
     parts = [account(work, step_s) or hot.doing]
     if parts[0] != hot.doing and state_share(pieces, "blocked") > 0.5:
         parts.append("it mostly waits")
+    if parts[0] != hot.doing and state_share(pieces, "device") > 0.5:
+        parts.append("on the GPU")
     if backward_s:
         parts.append(f"{duration(backward_s)} is in backward")
     elif parts[0] != hot.doing:
@@ -130,7 +132,8 @@ def _parts(
         yield code.locate(site), backward, _BACKWARD + (f", under {site.package}" if site and not site.user else "")
 
     def stands_out(same: Sequence[Slice]) -> bool:
-        return sum(piece.hits for piece in same) >= _FEWEST_HITS and seconds(same) >= _LEAST_SHARE * total_s
+        timed = state_share(same, "device") > 0.5
+        return (timed or sum(piece.hits for piece in same) >= _FEWEST_HITS) and seconds(same) >= _LEAST_SHARE * total_s
 
     # A library's small lines go to the user's line that led to them.
     lines = grouped(kinds.get(False, []), _line).values()

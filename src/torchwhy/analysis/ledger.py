@@ -12,7 +12,7 @@ from ..model.rank import Lateness, Place
 from ..model.run import Key, span_totals
 from ..probe.records import WAITING_FOR_GIL
 from ..probe.schema import Inspected, Phase
-from . import device, warmup
+from . import warmup
 
 _BUSY_WORKER = 0.5
 _ALL = 1 - 1e-9
@@ -107,7 +107,7 @@ class Slice:
     @property
     def is_in_backward(self) -> bool:
         """Not a hook or a function written in Python that the pass calls, nor a wait for other ranks or the GIL."""
-        if self.span.phase != Phase.BACKWARD or self.span.waits_for or self.state == WAITING_FOR_GIL:
+        if self.span.phase != Phase.BACKWARD or self.span.waits_for or self.state in (WAITING_FOR_GIL, "device"):
             return False
         return not any(frame.module.startswith("torch/autograd/") for frame in self.stack[: self.site_depth or 0])
 
@@ -127,7 +127,7 @@ class Slice:
 
 def ledger(run: Run) -> list[Slice]:
     """What the run's time is charged to: on a GPU, the work that was waited for, and not the call that waited."""
-    return list(_by_maker(_with_lateness(_charged_to_device(host_ledger(run), run), run), run))
+    return list(_by_maker(_with_lateness(_slices(run, lambda window: window), run), run))
 
 
 def _by_maker(slices: list[Slice], run: Run) -> Iterator[Slice]:
@@ -135,7 +135,7 @@ def _by_maker(slices: list[Slice], run: Run) -> Iterator[Slice]:
     lines = [line for one in run.inspections if one.of == Inspected.STEPS for line in one.lines if line.backward_s]
     total_s = sum(line.backward_s for line in lines) + sum(one.older_s for one in run.inspections)
     for piece in slices:
-        if not (lines and piece.is_in_backward and piece.period != "outside" and piece.state != "device"):
+        if not (lines and piece.is_in_backward and piece.period != "outside"):
             yield piece
             continue
         share, hits = 0.0, 0
@@ -148,27 +148,17 @@ def _by_maker(slices: list[Slice], run: Run) -> Iterator[Slice]:
 
 
 def host_ledger(run: Run) -> list[Slice]:
+    """Where the host was, whether it worked or waited for a GPU."""
+    return _slices(run, Window.on_host)
+
+
+def _slices(run: Run, clock: Callable[[Window], Window]) -> list[Slice]:
     warm_up, steady = warmup.split(run)
     training = {id(window) for window in (*warm_up, *steady)}
     outside = [window for window in run.windows if id(window) not in training]
-    slices = [*share_out(outside, "outside"), *share_out(warm_up, "warm-up"), *share_out(steady, "steady")]
+    periods = {"outside": outside, "warm-up": warm_up, "steady": steady}
+    slices = [piece for period, windows in periods.items() for piece in share_out(list(map(clock, windows)), period)]
     return list(_charged_to_workers(slices, run))
-
-
-def _charged_to_device(slices: list[Slice], run: Run) -> list[Slice]:
-    """The host keeps the time that the device did not hide. The rest goes to slices in the state `device`."""
-    warm_up, steady = warmup.split(run)
-    charged = device.charges(steady)
-    if not charged.busy:
-        return slices
-    steady_slices = grouped(_in_period(slices, "steady"), lambda piece: piece.span)
-    kept = {span: charged.host[span] / seconds(pieces) for span, pieces in steady_slices.items() if seconds(pieces)}
-    result = [piece if piece.period == "outside" else piece.scaled(kept.get(piece.span, 1.0)) for piece in slices]
-    busy_s = sum(charged.busy.values()) or 1.0
-    for period in ("warm-up", "steady") if warm_up else ("steady",):
-        hidden_s = max(0.0, seconds(_in_period(slices, period)) - seconds(_in_period(result, period)))
-        result += [Slice(span, (), "device", hidden_s * s / busy_s, 0, period) for span, s in charged.busy.items()]
-    return result
 
 
 def _in_period(slices: Iterable[Slice], period: str) -> list[Slice]:

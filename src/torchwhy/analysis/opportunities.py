@@ -1,6 +1,6 @@
 """What is left to try in a sound run, each with the time of the work that it would speed up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ..model import Opportunity, Run
 from ..model.inspection import Line, Operator
@@ -12,6 +12,8 @@ _LEAST_SHARE = 0.02
 _HAVE_FUSED_KERNELS = {"Adam", "AdamW", "SGD"}
 _FIRST_FUSED_ON_A_CPU = (2, 4)
 _SHORTEST_FOR_ATTENTION = 32
+_AMPERE = 8
+_AUTOCAST = "autocast=bfloat16", "autocast to bfloat16"
 
 
 def opportunities(run: Run, slices: Sequence[Slice], inside: Inside) -> tuple[Opportunity, ...]:
@@ -20,7 +22,10 @@ def opportunities(run: Run, slices: Sequence[Slice], inside: Inside) -> tuple[Op
     steady = [piece for piece in slices if piece.period == "steady" and piece.span.scope == "step"]
     lines = inside.steps.lines
     model_s = seconds(piece for piece in steady if piece.span.phase in (Phase.FORWARD, Phase.BACKWARD))
-    found = [*_fused_optimizer(run, steady, lines), *_in_the_model(run, model_s, [o for o in lines if o.backward_s])]
+    in_model = [line for line in lines if line.backward_s]
+    found = [*_fused_optimizer(run, steady, lines), *_in_the_model(run, model_s, in_model)]
+    if run.on_accelerator:
+        found += _faster_products(run, steady, in_model)
     steps, least_s = run.steady.steps, _LEAST_SHARE * run.steady.seconds
     return tuple(Opportunity(change, title, time / steps) for change, title, time in found if time >= least_s)
 
@@ -59,10 +64,33 @@ def _in_the_model(run: Run, model_s: float, lines: Sequence[Line]) -> Iterator[t
         title = "scaled_dot_product_attention" if by_hand else "no dropout in attention, so that it is fused"
         if by_hand or not run.on_accelerator:
             yield "fused_attention=True", title, stake(attention_s)
-    capable = run.settings.get(Setting.GPU_CAPABILITY, 0) >= 8
-    fast = capable if run.on_accelerator else "bfloat16" in run.settings.get(Setting.CPU_FAST_DTYPES, ())
-    if fast and run.work.get(Work.PARAMETER_DTYPE) == "float32" and run.work.get(Work.AUTOCAST) == "off":
-        yield "autocast=bfloat16", "autocast to bfloat16", stake(products_s)
+    if not run.on_accelerator and "bfloat16" in run.settings.get(Setting.CPU_FAST_DTYPES, ()) and _in_float32(run):
+        yield *_AUTOCAST, stake(products_s)
+
+
+def _in_float32(run: Run) -> bool:
+    return bool(run.work.get(Work.PARAMETER_DTYPE) == "float32" and run.work.get(Work.AUTOCAST) == "off")
+
+
+def _faster_products(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -> Iterator[tuple[str, str, float]]:
+    """From Ampere on, a GPU has units for TF32 and bfloat16. They speed up its own work, and not the host's."""
+    if run.settings.get(Setting.GPU_CAPABILITY, 0) < _AMPERE or not _in_float32(run):
+        return
+    in_model = [piece for piece in steady if piece.span.phase in (Phase.FORWARD, Phase.BACKWARD)]
+    work_s = seconds(piece for piece in in_model if piece.span.on_device or not run.device_phases)
+    timed = {line: sum(time for _, time in line.on_device) for line in lines}
+
+    def stake(wanted: Callable[[Operator], object]) -> float:
+        """The time of the lines with such an operator, if the lines were timed."""
+        chosen = [line for line in lines if any(one.flops and wanted(one) for one in line.operators)]
+        share = sum(timed[line] for line in chosen) / sum(timed.values()) if any(timed.values()) else bool(chosen)
+        return work_s * share
+
+    # cuDNN's convolutions use TF32 already.
+    if run.settings.get(Setting.MATMUL_PRECISION) == "highest":
+        title = 'TF32 for matrix products: set_float32_matmul_precision("high")'
+        yield "matmul_precision=high", title, stake(lambda one: "conv" not in one.name.lower())
+    yield *_AUTOCAST, stake(bool)
 
 
 def _is_one_kernel(operator: Operator) -> bool:

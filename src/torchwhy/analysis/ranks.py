@@ -11,7 +11,7 @@ from statistics import fmean
 from ..model import Rank, Run, Window
 from ..model.code import Code
 from ..model.rank import Lateness
-from ..model.run import by_phase, summed
+from ..model.run import by_phase, span_totals, summed
 from ..probe.schema import Counter, Observation, Work
 from . import device, warmup
 from .drivers import with_drivers_marked
@@ -66,19 +66,19 @@ def _summary_of(run: Run) -> _Summary:
     steps = sum(window.steps for window in windows)
     if not steps:
         return _Summary(rank)
-    charged = device.charges(windows)
-    times = [(span, time / steps) for span, time in (*charged.host.items(), *charged.busy.items())]
+    times = [(span, timing.seconds / steps) for span, timing in span_totals(windows).items()]
     waits = summed((span.name, time) for span, time in times if span.waits_for == "ranks")
     step_s, waiting_s = sum(time for _, time in times), sum(waits.values())
     phases = by_phase((span.phase, time) for span, time in times)
     first = sum(window.steps for window in warm_up)
-    by_step = {step: time for window in windows for step, time in window.waits if step > first + 1}
+    by_step = summed((step, time) for window in windows for step, time in window.waits if step > first + 1)
     return _Summary(
         replace(rank, step_s=step_s, phases=phases, waiting_s=waiting_s, waits=waits),
         steps,
-        step_s - waiting_s - (0.0 if charged.busy else _worst_stall_s(windows) / steps),
+        step_s - waiting_s - _worst_stall_s(windows) / steps,
         counter_per_step(windows, Counter.WAITED_FOR_CORE_S),
-        None if run.on_accelerator else by_step,  # There the host does not do the waiting.
+        # On an accelerator that was not timed, the host does not do the waiting.
+        None if run.on_accelerator and not device.is_timed(windows) else by_step,
         bool(run.observations.get(Observation.UNUSED_PARAMETER_BYTES)),
     )
 

@@ -1,4 +1,4 @@
-"""The tables of a recorded run: actions, callbacks, functions and lines."""
+"""The tables of a recorded run: actions, callbacks, functions and lines. All are on the host's clock."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ def tables(run: Run, slices: Sequence[Slice], code: Code) -> tuple[Row, ...]:
 
 def _actions(run: Run) -> Iterator[Row]:
     """Each span is followed by those inside it, the longest first."""
-    timings = span_totals(run.windows)
+    timings = span_totals(window.on_host() for window in run.windows)
     total = summed((outer, timing.seconds) for span, timing in timings.items() for outer in span.path())
     children: dict[Span | None, list[Span]] = defaultdict(list)
     for span in sorted(total, key=total.__getitem__):
@@ -38,7 +38,7 @@ def _callbacks(run: Run) -> list[Row]:
     calls: dict[str, int] = defaultdict(int)
     total: dict[str, float] = defaultdict(float)
     for window in run.windows:
-        for span, timing in window.spans.items():
+        for span, timing in window.on_host().spans.items():
             if name := span.callback:
                 calls[name] += timing.calls if span.name.startswith(SpanKind.CALLBACK) else 0
                 total[name] += timing.seconds
@@ -61,7 +61,7 @@ def _functions(slices: Sequence[Slice]) -> list[Row]:
 
 
 def _lines(run: Run, slices: Sequence[Slice], code: Code) -> Iterator[Row]:
-    parts = thirds(warmup.split(run).steady)
+    parts = thirds([window.on_host() for window in warmup.split(run).steady])
     early_and_late = [per_step(part, lambda piece: piece.own_frame) for part in parts[::2]]
     for frame, pieces in list(grouped(slices, lambda piece: piece.own_frame).items())[:_MOST_SAMPLED_ROWS]:
         phase = longest_group(pieces, lambda piece: piece.span.phase)

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ..model import Location
+from ..model import Frame, Location
 from ..model.fix import SetOption
-from ..probe.schema import Family, Origin, Setting, SpanName, Work
+from ..probe.schema import Family, Origin, Setting, SpanKind, SpanName, Work
 from .pytorch import LOADER_OPTIONS, PyTorch
 
 # Option: its argument, and the words. These have other sources than the Trainer too, so the argument has to be on.
@@ -40,6 +40,18 @@ class HuggingFace(PyTorch):
             has_it = name in _EDITS and not self._is_the_users(self.run.origins.get(Origin.LOADER))
         return self._with_its_class(_EDITS[name]) if has_it else None
 
+    def way_to_avoid(self, read: str, caller: Frame) -> str | None:
+        in_trainer = caller.module == "transformers/trainer.py" and read.startswith(SpanKind.READBACK)
+        if in_trainer and read.startswith(f"{SpanKind.READBACK}bool") and self._setting("logging_nan_inf_filter"):
+            words = (
+                "Pass logging_nan_inf_filter=False to TrainingArguments: it tests each step's loss for the log alone."
+            )
+        elif in_trainer and caller.function.endswith("_maybe_log_save_evaluate"):
+            words = f"Raise logging_steps (now {self._setting('logging_steps')}) in TrainingArguments."
+        else:
+            return None
+        return self._with_its_class(words)
+
     def _with_its_class(self, words: str) -> str:
         """A library that builds on the Trainer has its own class for the arguments, such as TRL's SFTConfig."""
         return words.replace("TrainingArguments", str(self.run.settings.get(Setting.ARGS_CLASS, "TrainingArguments")))
@@ -51,6 +63,9 @@ class HuggingFace(PyTorch):
             case "persistent_workers" if self._makes_the_loader(fix):
                 words = "Pass $name=True to TrainingArguments."
                 return replace(fix, name="dataloader_persistent_workers", template=words)
+            case "non_blocking" if fix.location is None or fix.location.module:
+                words = 'Pass accelerator_config={"non_blocking": True} to TrainingArguments, with pinned memory.'
+                return replace(fix, template=words)
             case "validation_interval":
                 return self._less_often(fix, "eval", ", or evaluate on a part of the set")
             # The line of these two comes from a search of the source, which may find the argument itself.

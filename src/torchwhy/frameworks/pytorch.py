@@ -47,6 +47,9 @@ class PyTorch:
             words = f"{library} makes the loader: look for its option to pass it $name=$value."
             anew = " If it makes a new one for each epoch, pass num_workers=0 instead."
             return replace(fix, template=words + anew * (fix.name == "persistent_workers"))
+        if fix.name == "non_blocking" and fix.location and (library := fix.location.module.partition("/")[0]):
+            words = f"{library} makes the copy: look for its option to pass non_blocking=True, and pin the memory."
+            return replace(fix, template=self.words.get(fix.name, words))
         if fix.name == "device" and fix.name not in self.words and (library := self.library_at(None)):
             return replace(fix, template=f'Give {library} the device "$value", or move the model and the data to it.')
         return replace(fix, template=self.words.get(fix.name, fix.template))
@@ -56,6 +59,10 @@ class PyTorch:
         if name in LOADER_OPTIONS and (line := self.loader_line()) and (library := self.library_at(line)):
             return f"Have {library} pass {{name}}={{value}} to its DataLoader."
         return self.edits.get(name)
+
+    def way_to_avoid(self, read: str, caller: Frame) -> str | None:
+        """How to keep this trainer's own line from making the read that has this span."""
+        return None
 
     def library_at(self, line: Location | None) -> str | None:
         """The library that trains the model, if this line only sets it going. With None, any line may."""

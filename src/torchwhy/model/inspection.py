@@ -130,6 +130,8 @@ class Line:
     """The part that is for weights which no optimizer holds."""
     cleared_s: float = 0.0
     """The part that is for gradients which are cleared before any update."""
+    on_device: tuple[tuple[str, float], ...] = ()
+    """By phase, the seconds that a GPU surely spent on what it launched. Inspecting does not slow those."""
 
     @property
     def frame(self) -> Frame:

@@ -1,8 +1,8 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-from ..probe.schema import Counter, Phase, SpanKind, Work
+from ..probe.schema import Counter, Phase, SpanKind, SpanName, Work
 from .experiment import Experiment
 from .finding import Finding, Location
 from .frame import Frame as Frame
@@ -10,7 +10,7 @@ from .inspection import Inspection
 from .rank import Lateness, Rank
 
 PHASES: tuple[str, ...] = tuple(phase for name, phase in vars(Phase).items() if name.isupper())
-MODEL_PHASES = (Phase.ROLLOUT, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER)
+MODEL_PHASES = (Phase.ROLLOUT, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER, Phase.GRAPH)
 EVALUATION_PHASES = (Phase.VALIDATION, Phase.TEST, Phase.PREDICT)
 
 Key = TypeVar("Key", bound=Hashable)
@@ -37,10 +37,15 @@ class Span:
 
     @property
     def waits_for(self) -> str | None:
-        """`ranks` in a collective, and `device` in a call that reads a value back from one."""
+        """`ranks` in a collective, and `device` in a call that reads a value back from one or copies to it."""
         if self.name.startswith(SpanKind.WAITS_FOR_RANKS):
             return "ranks"
-        return "device" if self.name.startswith(SpanKind.READBACK) else None
+        return "device" if self.name.startswith(SpanKind.WAITS_FOR_DEVICE) else None
+
+    @property
+    def on_device(self) -> bool:
+        """Whether this is a device's work, and not the host's."""
+        return self.name == SpanName.ON_DEVICE
 
     @property
     def callback(self) -> str | None:
@@ -59,7 +64,7 @@ class DeviceTiming(NamedTuple):
     host_s: float
     device_s: float
     idle_s: float
-    """The part of `device_s` at whose end the device had caught up with the host."""
+    """The part of `device_s` in which the device had nothing to do."""
 
 
 class Sample(NamedTuple):
@@ -70,6 +75,7 @@ class Sample(NamedTuple):
     """`python` (holding the GIL), `native` (computing without it), `blocked`, `collecting` or `unknown`.
 
     Or `gil`: waiting for another thread to let go of it. The stack is then that thread's.
+    Or `device`, for a device's work, which has no stack.
     """
     seconds: float
     hits: int
@@ -77,7 +83,11 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Window:
-    """A stretch of the run: some whole steps, or the time before, between or after training."""
+    """A stretch of the run: some whole steps, or the time before, between or after training.
+
+    Where a GPU was timed, it is on that clock. A span of the host's then has only the time for which it kept the GPU
+    idle, with the samples taken meanwhile, and the GPU's work has spans of its own.
+    """
 
     steps: int
     epochs: int
@@ -88,7 +98,7 @@ class Window:
     unfinished: bool = False
     """The process died before closing it, so only its phases are known."""
     set_aside: bool = False
-    """Its steps were inspected or ran under torch.profiler, so they are left out of the timings."""
+    """Its steps were inspected or ran under torch.profiler, or a GPU had yet to run them. They are not in timings."""
     timed_steps: int = 0
     device: Mapping[Span, DeviceTiming] = field(default_factory=dict)
     """For the steps that were timed on a GPU. A span stands for its neighbours of the same phase too."""
@@ -103,6 +113,14 @@ class Window:
     stage: int = 0
     """Its place in `Run.stages`."""
     inspected: bool = False
+    host_spans: Mapping[Span, Timing] | None = None
+    """As the host's clock had them. None unless the window is on a GPU's."""
+    host_samples: tuple[Sample, ...] = ()
+
+    def on_host(self) -> "Window":
+        if self.host_spans is None:
+            return self
+        return replace(self, spans=self.host_spans, samples=self.host_samples, host_spans=None, host_samples=())
 
     def seconds(self, scope: str | None = None) -> float:
         return sum(timing.seconds for span, timing in self.spans.items() if scope in (None, span.scope))
@@ -296,6 +314,7 @@ class Run:
     device_idle: Mapping[str, float] = field(default_factory=dict)
     """The part of `device_phases` in which the device was kept waiting by the host."""
     device_utilisation: float | None = None
+    """NVML's figure, if it agrees with `device_busy`."""
     experiments: tuple[Experiment, ...] = ()
     """What `prove` has stored with the recording, oldest first."""
     directory: str | None = None
@@ -310,6 +329,10 @@ class Run:
     opportunities: tuple[Opportunity, ...] = ()
     """Most at stake first."""
     inspections: tuple[Inspection, ...] = field(default=(), repr=False)
+    device_busy: float | None = None
+    """The share of the steady time in which a GPU had this process's work to do, apart from waits for other ranks."""
+    host_phases: Mapping[str, float] = field(default_factory=dict)
+    """Beside `device_phases`: the host's seconds per steady step in each phase, with its waits for the device."""
 
     @property
     def observations(self) -> Mapping[str, Any]:

@@ -49,7 +49,7 @@ def hardware(torch: Any) -> dict[str, Any]:
         flags = set(_text("/proc/cpuinfo").split())
         facts[Setting.CPU_FAST_DTYPES] = [dtype for dtype, needed in _FAST_DTYPES.items() if flags & needed]
     # From the driver's files: asking torch could initialise CUDA.
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    hidden = _hides_all("CUDA_VISIBLE_DEVICES") or _was_given_no_gpu()
     with ignoring(OSError):
         facts[Setting.GPU_PRESENT] = not hidden and any(
             name[:6] == "nvidia" and name[6:].isdigit() for name in os.listdir("/dev")
@@ -57,7 +57,7 @@ def hardware(torch: Any) -> dict[str, Any]:
     rocm = getattr(torch.version, "hip", None)
     facts[Setting.GPU_SUPPORTED_BY_TORCH] = bool(torch.version.cuda or rocm)
     if rocm:
-        hidden = hidden or os.environ.get("HIP_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+        hidden = hidden or _hides_all("HIP_VISIBLE_DEVICES") or _hides_all("ROCR_VISIBLE_DEVICES")
         facts[Setting.GPU_PRESENT] = not hidden and os.path.exists("/dev/kfd")
     elif sys.platform == "darwin" and hasattr(torch.backends, "mps") and torch.backends.mps.is_available():
         facts[Setting.GPU_PRESENT] = facts[Setting.GPU_SUPPORTED_BY_TORCH] = True
@@ -65,6 +65,18 @@ def hardware(torch: Any) -> dict[str, Any]:
     if torch.cuda.is_initialized() and torch.version.cuda:
         facts[Setting.GPU_CAPABILITY] = torch.cuda.get_device_capability()[0]
     return facts
+
+
+def _hides_all(variable: str) -> bool:
+    """The list ends at its first entry that is no index or UUID, such as -1, or SLURM's NoDevFiles."""
+    first = os.environ.get(variable, "0").strip()
+    return not (first[:1].isdigit() or first.startswith(("GPU-", "MIG-")))
+
+
+def _was_given_no_gpu() -> bool:
+    """SLURM leaves the device files of a node's GPUs in sight of a job that asked for none."""
+    given = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE")
+    return "SLURM_JOB_ID" in os.environ and os.environ.keys().isdisjoint(given)
 
 
 def native_thread_id() -> int:

@@ -303,7 +303,7 @@ class PlainLoop:
             return self._validation
         if self._between is self._startup:
             return self._startup.child(SpanName.EARLY_BATCH)
-        return self._rest_of_epoch.child("pass through a loader")
+        return self._rest_of_epoch.child(SpanName.UNUSED_PASS)
 
     def _place_loose(self, following: Span) -> None:
         if self.aside.in_use:

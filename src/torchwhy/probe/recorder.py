@@ -87,6 +87,12 @@ class Recorder:
         # A raw thread, which `threading.enumerate()` does not list and interpreter exit does not wait for.
         _thread.start_new_thread(self._background, ())
 
+    def sample_with(self, poll_device: Callable[[], str | None]) -> bool:
+        """Whether there is a sampler to do so."""
+        if self._sampler is not None:
+            self._sampler.poll_device = poll_device
+        return self._sampler is not None
+
     def claim(self) -> bool:
         """Training is happening on this thread. Follow it, unless another one that trains is being followed."""
         loop = self.loop

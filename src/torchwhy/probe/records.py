@@ -41,7 +41,8 @@ CACHES = ("/.cache/", "/torchinductor_", "/.triton/", "/.nv/", "/__pycache__/")
 # The only variables that are recorded, and so the only ones that a recording can set for a rerun.
 SPEED_VARIABLES = (
     "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "CUDA_LAUNCH_BLOCKING", "CUBLAS_WORKSPACE_CONFIG",
-    "PYTORCH_CUDA_ALLOC_CONF", "TORCH_DISTRIBUTED_DEBUG", "TORCHDYNAMO_DISABLE", "NVIDIA_TF32_OVERRIDE",
+    "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "TORCH_DISTRIBUTED_DEBUG", "TORCHDYNAMO_DISABLE",
+    "NVIDIA_TF32_OVERRIDE",
 )  # fmt: skip
 
 # The name under which the shim loads the probe.
@@ -55,6 +56,9 @@ COLLECTING = "collecting"
 UNKNOWN = "unknown"
 # Such a sample has the stack of the thread that held it.
 WAITING_FOR_GIL = "gil"
+# A state ends with one of these if a GPU was asked at that moment whether it had anything left to do.
+DEVICE_IDLE = "+idle"
+DEVICE_BUSY = "+busy"
 
 # How the warning for a failed hook begins.
 TURNED_OFF = "torchwhy turned off"

@@ -60,6 +60,8 @@ class Sampler:
         self._others: dict[int, tuple[CodeType, int]] = {}
         self._others_busy = 0.0
         self._threads = OtherThreads()
+        # Gives what a sample's state ends with: whether a device had work to do, or nothing where that is not known.
+        self.poll_device: Callable[[], str | None] = str
 
     @staticmethod
     def prepare_thread() -> None:
@@ -91,6 +93,9 @@ class Sampler:
             self._last = self._timeline.clock()
             return
         span, state = seen[1], _state(waits, *seen[2:]) if seen[2:] else None
+        device = self.poll_device() or ""
+        if self._timeline.current is not span:  # The answer may be of a later moment.
+            device = ""
         collecting = self._collector.share_of(due, time.perf_counter())
         positions.pop(thread, None)
         watched = native_thread if training and self._followed else 0
@@ -107,7 +112,7 @@ class Sampler:
         ]
         for frames, kind, seconds in [*parts, (hold.stack, records.WAITING_FOR_GIL, waited_s)] if hold else parts:
             if stack and seconds > 0:
-                span.add_sample((self._stacks.number(frames), kind), seconds)
+                span.add_sample((self._stacks.number(frames), kind + device), seconds)
         self._adapt_to(positions)
 
     def _adapt_to(self, others: dict[int, tuple[CodeType, int]]) -> None:

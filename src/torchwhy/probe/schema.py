@@ -36,7 +36,7 @@ class Family:
     LOADER = "loader."  # Settings of the DataLoader that feeds the training.
     TRAINER = "trainer."  # Settings of a Trainer.
     VERSION = "version."  # A setting for each imported package.
-    BYTES = "bytes."  # An observation for each collective's span: the most that it sent.
+    BYTES = "bytes."  # An observation for each collective's or copy's span: the most that it sent.
     SUBNORMAL = "subnormal."  # Observations: the share of subnormal floats in "weights", "inputs", "optimizer state".
 
 
@@ -64,11 +64,15 @@ class Setting:
     GPU_DEVICE = "gpu.device"  # What torch calls it, if not "cuda".
     GPU_CAPABILITY = _number("gpu.capability")  # CUDA's major number.
     GPU_NAME = "gpu.name"
+    GPU_MEMORY_BYTES = _number("gpu.memory_bytes")
+    GPUS_IN_PROCESS = _number("gpu.count")  # Only where the model is spread over several.
     UNUSED_GPU = "unused_gpu"  # Imported: Lightning said that one was available and not used.
     LIGHTNING_RELEASE = "lightning_release"  # Imported: the releases that could have written the report.
     CHECKPOINT_CALLBACK = "checkpoint.callback"
     CHECKPOINT_EVERY_N_TRAIN_STEPS = "checkpoint.every_n_train_steps"
     CUDA_LAUNCH_BLOCKING = "env.CUDA_LAUNCH_BLOCKING"
+    CUDA_ALLOC_CONF = "env.PYTORCH_CUDA_ALLOC_CONF"
+    ALLOC_CONF = "env.PYTORCH_ALLOC_CONF"
     TORCH_DISTRIBUTED_DEBUG = "env.TORCH_DISTRIBUTED_DEBUG"
     LOADER_BATCH_SIZE = _number("loader.batch_size")
     LOADER_DATASET = "loader.dataset"  # The name of its class.
@@ -174,6 +178,7 @@ class Counter:
     DEVICE_PEAK_BYTES = "device_peak_bytes"
     DEVICE_RESERVED_BYTES = "device_reserved_bytes"
     DEVICE_ALLOCATIONS = "device_allocations"  # Those that torch's cache could not serve.
+    DEVICE_RETRIES = "device_retries"  # Those that failed until the cache had been emptied.
     DEVICE_UTILISATION = "device_utilisation"
 
 
@@ -185,6 +190,7 @@ class Phase:
     FORWARD = "forward"
     BACKWARD = "backward"
     OPTIMIZER = "optimizer"
+    GRAPH = "graph"  # The replay of a CUDA graph that holds a backward pass.
     VALIDATION = "validation"
     TEST = "test"
     PREDICT = "predict"
@@ -235,8 +241,10 @@ class SpanKind:
     DDP = "[DDP]"
     FSDP = "[FSDP]"
     READBACK = "[Readback]"  # The host waits for the device.
+    COPY = "[Copy]"  # From the host to the device, in a way that makes the host wait.
+    WAITS_FOR_DEVICE = (READBACK, COPY)
     WAITS_FOR_RANKS = (COLLECTIVE, DDP, FSDP)
-    WAITS = (*WAITS_FOR_RANKS, READBACK)
+    WAITS = (*WAITS_FOR_RANKS, *WAITS_FOR_DEVICE)
 
 
 class SpanName:
@@ -259,6 +267,12 @@ class SpanName:
     FIRST_BATCH_FROM_NEW_WORKERS = "first batch from new workers"
     OPTIMIZER_STEP_SUFFIX = ".step"  # After the name of the optimizer's class.
     EMPTY_CACHE = "empty_cache"
+    PAGEABLE_COPY = "[Copy]pageable"
+    PINNED_COPY = "[Copy]pinned"
+    NON_BLOCKING_COPY = "[Copy]non-blocking, but pageable"
+    REPLAY_GRAPH = "CUDAGraph.replay"
+    ON_DEVICE = "on the device"  # Made by a reader, for the work that a device did.
+    UNUSED_PASS = "pass through a loader"  # In a plain loop, one that led to no backward pass.
     GC_COLLECT = "gc.collect"
     SANITY_CHECK = "sanity check"
     SELF_LOG = "self.log"

@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterable
 
 from . import machine
 from .loop import Loop
+from .records import DEVICE_BUSY, DEVICE_IDLE
 from .timeline import Span
 from .writer import Writer
 
@@ -108,6 +109,8 @@ class Windows:
         for read in self.more_counters:
             counters.update(read() or {})
         extra: dict[str, Any] = {"counters": counters}
+        if polls := _polls(samples):
+            extra["polls"] = polls
         if not self._loop.timed:
             extra["set_aside"] = True
         if self._loop.inspected:
@@ -138,6 +141,15 @@ class Windows:
         phase = current.phase if current.seconds is timeline.seconds else None  # A provisional span has none yet.
         where = {"span": current.name, "phase": phase, "for_s": round(max(0.0, open_s), 3), "at": line}
         self._writer.add("tick", after=written, elapsed=round(elapsed, 6), steps=steps, phases=phases, where=where)
+
+
+def _polls(samples: list[tuple[int, int, str, float, float]]) -> list[list[float]]:
+    """For each span, the sampled seconds with a device idle and busy. A reader of many ranks skips the samples."""
+    found: dict[int, list[float]] = {}
+    for span, _, state, seconds, _ in samples:
+        if state.endswith((DEVICE_IDLE, DEVICE_BUSY)):
+            found.setdefault(span, [0.0, 0.0])[state.endswith(DEVICE_BUSY)] += seconds
+    return [[span, round(idle_s, 6), round(busy_s, 6)] for span, (idle_s, busy_s) in found.items()]
 
 
 def _next_cut(now: float, started: float) -> float:

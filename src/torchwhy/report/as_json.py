@@ -93,6 +93,8 @@ def _run(run: Run) -> dict[str, Any]:
         "device_time": run.device_time,
         "device_phases": run.device_phases,
         "device_idle": run.device_idle,
+        "device_busy": run.device_busy,
+        "host_phases": run.host_phases,
         Counter.DEVICE_UTILISATION: run.device_utilisation,
         "limited_by": run.limited_by,
         "ranks": run.ranks,

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..analysis import cores, warmup
+from ..analysis import cores, device, warmup
 from ..analysis.trend import counter_growth, counter_per_step, share_waiting_for_core, stage_that_grew_most, thirds
 from ..model import Run, Window
-from ..model.units import counted, percent, size
-from ..probe.schema import Counter, Setting, Work
+from ..model.run import span_totals
+from ..model.units import counted, duration, percent, size
+from ..probe.schema import Counter, Scope, Setting, SpanName, Work
 from .catalogue import all_rules
 
 _ENOUGH_STEPS = 15
@@ -73,10 +74,36 @@ def _conditions(run: Run, crowded: bool) -> Iterator[str]:
     yield from _training_threads(run)
     yield from _memory(steady, Counter.MEMORY_BYTES, "Memory")
     yield from _memory(steady, Counter.DEVICE_MEMORY_BYTES, "The GPU's memory in use")
+    yield from _on_a_device(run, steady)
+
+
+def _on_a_device(run: Run, steady: Sequence[Window]) -> Iterator[str]:
     if run.on_accelerator and not run.device_phases:
+        gpus = run.settings.get(Setting.GPUS_IN_PROCESS)
+        why = f", as the model is spread over {gpus} GPUs" if gpus else ""
         yield (
-            f"These are the host's times. The {run.work[Work.DEVICE]} device runs behind the host, "
+            f"These are the host's times{why}. The {run.work[Work.DEVICE]} device runs behind the host, "
             "so its work shows in whichever phase waits for it."
+        )
+    if run.device_busy is None:
+        return
+    used = device.nvml_figure(steady)
+    if used is not None and run.device_utilisation is None:
+        why = "Another process may share the GPU" if used > run.device_busy else "That may be another GPU's"
+        yield f"NVML gives a utilisation of {percent(used)}, which is not this job's, and is not used. {why}."
+    yield from _batches_without_steps(steady)
+
+
+def _batches_without_steps(steady: Sequence[Window]) -> Iterator[str]:
+    """Where a graph that torch did not capture does the training, no backward pass is seen."""
+    timings = span_totals(window.on_host() for window in steady)
+    passes = [span for span in timings if span.parent and span.parent.name == SpanName.UNUSED_PASS]
+    batches = sum(timings[span].calls for span in passes if span.name == SpanName.FETCH_BATCH)
+    between_s = sum(window.seconds(Scope.EPOCH) for window in steady)
+    if batches > sum(window.steps for window in steady) and between_s > sum(map(Window.seconds, steady)) / 2:
+        yield (
+            f"{counted(batches, 'batch', 'batches')} led to no backward pass, and took {duration(between_s / batches)} "
+            "each. They are in `other`, and not counted as steps. If they replay a graph, that is their step time."
         )
 
 

@@ -37,9 +37,12 @@ class Turn(IntEnum):
     FALLBACK = 9
     SUSPICION = 10
     """A known setting that could explain what is left of a gap."""
-    IDLE = 11
+    TOO_LITTLE_WORK = 11
+    """A reason why a device finishes each kernel before the next is launched."""
+    LAUNCHES = 12
+    IDLE = 13
     """What is left of the time for which a device was kept waiting."""
-    LAST_RESORT = 12
+    LAST_RESORT = 14
 
 
 class TableTurn(IntEnum):

@@ -4,115 +4,133 @@ from __future__ import annotations
 
 import sys
 from contextlib import nullcontext
-from functools import partial
-from threading import get_ident
-from typing import Any
+from typing import Any, Callable
 
 from ..device_clock import DeviceClock
-from ..interrupts import ignoring
-from ..passive import attribute
+from ..device_counters import DeviceCounters
+from ..device_poll import DevicePoll
 from ..recorder import Recorder
-from ..schema import Counter, Section, Setting, SpanKind
+from ..schema import Phase, Section, Setting
 from ..timeline import Span
-from .patching import HiddenHook, Hooks, Patcher, close_span
-from .sites import open_wait
+from .cuda_graphs import GraphHooks
+from .cuda_waits import CudaWaits
+from .patching import Hooks, Leave, Patcher
 
-_READBACKS = ("item", "tolist", "cpu", "__bool__", "__float__", "__int__")
-_MEMORY = {
-    Counter.DEVICE_MEMORY_BYTES: "allocated_bytes.all.current",
-    Counter.DEVICE_PEAK_BYTES: "allocated_bytes.all.peak",
-    Counter.DEVICE_RESERVED_BYTES: "reserved_bytes.all.current",
-    Counter.DEVICE_ALLOCATIONS: "segment.all.allocated",
-}
-# NVML averages over up to a second itself.
-_UTILISATION_EVERY_S = 1.0
+_PART = "its timing of the GPU"
 
 
 class CudaHooks(Hooks):
-    def __init__(self, recorder: Recorder, patcher: Patcher) -> None:
+    def __init__(
+        self, recorder: Recorder, patcher: Patcher, begin_replay: Callable[[int], Span | None], end_replay: Leave
+    ) -> None:
         super().__init__(recorder, patcher)
-        self._index: int | None = None
+        self._index = 0
         self._clock: DeviceClock | None = None
-        self._utilisation_due = 0.0
-        self._has_nvml = True
-        self._compiles = False
-        self._reads: Patcher | None = None
+        self._counters: DeviceCounters | None = None
+        self._poll = DevicePoll(self._torch.cuda)
+        self.waits = CudaWaits(recorder, patcher)
+        self.graphs = GraphHooks(recorder, patcher, self._poll, begin_replay, end_replay)
+        # The inspected line that is running.
+        self._line: int | None = None
+        self._installed = self._marking = False
+        # One guard for every event, so that none is left half handled.
+        self._on_device = patcher.guard(_PART, self._with_device)
 
-    def follow(self, index: int | None) -> None:
-        """`index` is None for a model on no GPU, or on several, which no one stream can speak for."""
-        cuda, recorder, guard = self._torch.cuda, self._recorder, self._patcher.guard
-        self._index = index
-        if index is None or self._clock is not None or not cuda.is_initialized():
+    def follow(self, indices: set[int]) -> None:
+        """No one stream can speak for a model on several GPUs."""
+        cuda, recorder = self._torch.cuda, self._recorder
+        if len(indices) > 1:
+            recorder.note(Section.SETTINGS, {Setting.GPUS_IN_PROCESS: len(indices)})
+        if len(indices) != 1 or not cuda.is_initialized():
+            self._clock = self._counters = self._poll.target = None
+        elif self._counters is None or self._index not in indices:
+            self._index = min(indices)
+            self._counters = DeviceCounters(cuda, self._index, self._loop.timeline.clock)
+            recorder.note(Section.SETTINGS, self._counters.settings())
+            if not self._installed:
+                self._install()
+            if recorder.sample_with(self._patcher.guard(_PART, self._poll.ask)):
+                self._clock = DeviceClock(self._loop, recorder.windows, lambda: cuda.Event(enable_timing=True))
+                self._on_device(self._begin_step)
+
+    def _install(self) -> None:
+        self._installed = True
+        windows, guard = self._recorder.windows, self._patcher.guard
+        self._loop.timeline.watch(self._switched, guard(_PART, self._moved))
+        self._loop.on_step.append(lambda: self._on_device(self._begin_step))
+        windows.on_cut.append(guard(_PART, self._end_window))
+        windows.more_counters.append(guard("its reading of the GPU's memory", self._read_counters))
+        self._patcher.on_undo(lambda: setattr(self._poll, "target", None))
+        self.graphs.install()
+        self.waits.install()
+
+    def _with_device(self, action: Callable[..., None], *args: Any) -> bool:
+        """True, which its guard does not give once it has failed."""
+        cuda, clock = self._torch.cuda, self._clock
+        # An inspection follows the lines of a library that has patched torch's events, and so comes back here.
+        if clock is None or self._marking or self._poll.captures:
+            return True
+        self._marking = True
+        try:
+            # Asking after an event from another device's thread would make a context on that device.
+            with nullcontext() if cuda.current_device() == self._index else cuda.device(self._index):
+                if not cuda.is_current_stream_capturing():  # An event would spoil the graph.
+                    action(clock, *args)
+        finally:
+            self._marking = False
+        return True
+
+    def _begin_step(self, clock: DeviceClock) -> None:
+        stream = self._torch.cuda.current_stream(self._index)
+        clock.begin_step(stream)
+        self._poll.target = self._index, stream
+
+    def _switched(self, span: Span) -> None:
+        if self._clock is None or not self._clock.is_boundary(span):
             return
-        clock = self._clock = DeviceClock(self._loop.timeline, lambda: cuda.Event(enable_timing=True))
-        # One guard for both, so that no event is left half handled.
-        on_device = guard("its timing of the GPU", self._on_device)
-
-        def switched(span: Span) -> None:
-            if clock.is_boundary(span):
-                on_device(clock, span)
-
-        self._loop.timeline.watch(switched, guard("its timing of the GPU", clock.moved))
-        self._loop.on_step.append(partial(on_device, clock, None))
-        recorder.windows.on_cut.append(clock.take)
-        recorder.windows.more_counters.append(guard("its reading of the GPU's memory", self._counters))
-        recorder.note(Section.SETTINGS, {Setting.GPU_NAME: str(cuda.get_device_name(index))})
-        if not self._compiles:
-            self._hook_reads()
-
-    def _hook_reads(self) -> None:
-        tensor, cuda = self._torch.Tensor, self._torch.cuda
-        patcher = self._reads = Patcher(self._recorder.fail, self._patcher.interrupted)
-        self._patcher.on_undo(patcher.undo)
-        for name in _READBACKS:
-            original, read = getattr(tensor, name), partial(self._read, SpanKind.READBACK + name.strip("_"))
-            timed = patcher.wrap(f"its hook on Tensor.{name}", original, read, close_span)
-            # torch hands a tensor subclass the method from this class, which it looks up in a table of originals.
-            patcher.replace(tensor, name, HiddenHook.of(timed, original))
-        for owner in (cuda, cuda.Stream, cuda.Event):
-            patcher.around(owner, "synchronize", self._synchronize, close_span)
-
-    def leave_reads_alone(self) -> None:
-        """torch.compile knows these functions by identity, and fails on anything in their place."""
-        self._compiles = True
-        if self._reads is not None:
-            self._reads.undo()
-
-    def _on_device(self, clock: DeviceClock, span: Span | None) -> None:
-        cuda, index = self._torch.cuda, self._index
-        if index is None:
-            clock.interrupt()
+        if self._line is None:
+            self._on_device(DeviceClock.switch, span, None)
             return
-        # Asking after an event from another device's thread would make a context on that device.
-        with nullcontext() if cuda.current_device() == index else cuda.device(index):
-            if cuda.is_current_stream_capturing():  # An event would spoil the graph.
-                clock.interrupt()
-            elif span is None:
-                clock.begin_step(cuda.current_stream(index))
-            else:
-                clock.switch(span)
+        # An inspection would follow each call that this makes.
+        trace, profile = sys.gettrace(), sys.getprofile()
+        try:
+            sys.settrace(None)
+            sys.setprofile(None)
+            # The lines of a backward pass are those that made its nodes.
+            self._on_device(DeviceClock.switch, span, None if span.phase == Phase.BACKWARD else self._line)
+        finally:
+            sys.settrace(trace)
+            sys.setprofile(profile)
 
-    def _read(self, label: str, args: tuple[Any, ...]) -> Span | None:
-        if self._loop.thread != get_ident():
+    def _moved(self, provisional: Span, target: Span) -> None:
+        if self._clock is not None:
+            self._clock.moved(provisional, target)
+
+    def _end_window(self) -> dict[str, Any] | None:
+        clock = self._clock
+        if clock is None or not self._on_device(DeviceClock.end_window):
             return None
-        with self._torch._C.DisableTorchFunction():
-            on_gpu = args[0].is_cuda if type(args[0]) is self._torch.Tensor else attribute(args[0], "is_cuda")
-        return open_wait(self._recorder, label, sys._getframe(2)) if on_gpu is True else None
+        return {"on_device": clock.take()}
 
-    def _synchronize(self, _args: object) -> Span | None:
-        if self._loop.thread != get_ident():
-            return None
-        return open_wait(self._recorder, SpanKind.READBACK + "synchronize", sys._getframe(2))
+    def _read_counters(self) -> dict[str, float] | None:
+        return self._counters.read() if self._counters else None
 
-    def _counters(self) -> dict[str, float]:
-        if self._index is None:
-            return {}
-        cuda, now = self._torch.cuda, self._loop.timeline.since
-        memory = cuda.memory_stats(self._index)
-        counters = {name: memory[key] for name, key in _MEMORY.items() if key in memory}
-        if self._has_nvml and now >= self._utilisation_due:
-            self._utilisation_due = now + _UTILISATION_EVERY_S
-            with ignoring(Exception):  # nvidia-ml-py is not installed, or the driver will not say, as under MIG.
-                counters[Counter.DEVICE_UTILISATION] = cuda.utilization(self._index) / 100
-            self._has_nvml = Counter.DEVICE_UTILISATION in counters
-        return counters
+    @property
+    def is_timing(self) -> bool:
+        return self._clock is not None
+
+    def move_to_line(self, line: int) -> None:
+        if line != self._line and not self._marking:
+            self._line = line
+            if self._loop.timeline.current.phase != Phase.BACKWARD:
+                self._on_device(DeviceClock.move_to_line, line)
+
+    def leave_lines(self) -> None:
+        """It touches no device, since a forked child ends the inspection too."""
+        self._line = None
+        if self._clock is not None:
+            self._clock.forget_line()
+
+    def move_to_maker(self, line: int) -> None:
+        """The backward pass has come to the nodes that this line made."""
+        self._on_device(DeviceClock.move_to_line, line)

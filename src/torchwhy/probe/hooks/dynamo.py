@@ -6,6 +6,7 @@ import sys
 from types import CodeType
 from typing import Any, Iterator
 
+from ..inspection.inspection import in_backward
 from ..masking import mask_text
 from ..recorder import Recorder
 from ..schema import Observation, Origin, Phase, Section
@@ -13,12 +14,14 @@ from ..timeline import Span
 from . import patching
 from .pytorch import TorchHooks
 
+_SPAN = "torch.compile"
+
 
 def install(recorder: Recorder, patcher: patching.Patcher, hooks: TorchHooks, dynamo: Any) -> None:
     compiler = getattr(sys.modules["torch"], "compiler", None)
 
     def expect_compiling(_args: object = None) -> None:
-        hooks.cuda.leave_reads_alone()
+        hooks.cuda.waits.remove()
         hooks.untraceable.remove()
 
     def expect_tracing(_args: object = None) -> None:
@@ -37,7 +40,7 @@ def install(recorder: Recorder, patcher: patching.Patcher, hooks: TorchHooks, dy
     for code in _probe_code():
         dynamo.eval_frame.skip_code(code)
 
-    open_span = patching.span_opener(recorder.loop, "torch.compile", Phase.COMPILE)
+    open_span = patching.span_opener(recorder.loop, _SPAN, Phase.COMPILE)
     compiling: list[Span] = []
 
     note_recompilation = patcher.guard("its reading of why torch.compile recompiled", _note_recompilation)
@@ -45,7 +48,7 @@ def install(recorder: Recorder, patcher: patching.Patcher, hooks: TorchHooks, dy
     def begin(_args: object) -> None:
         hooks.stop_watching()
         note_recompilation(recorder, dynamo)
-        span = open_span()
+        span = open_span() or _open_in_backward(recorder)
         if span is not None:
             compiling.append(span)
 
@@ -60,7 +63,17 @@ def install(recorder: Recorder, patcher: patching.Patcher, hooks: TorchHooks, dy
         patcher.around(handler, "run_start_callbacks", begin)
         patcher.around(handler, "run_end_callbacks", end)
     else:
-        patcher.time(recorder.loop, dynamo.convert_frame, "_compile", "torch.compile", Phase.COMPILE)
+        patcher.time(recorder.loop, dynamo.convert_frame, "_compile", _SPAN, Phase.COMPILE)
+
+
+def _open_in_backward(recorder: Recorder) -> Span | None:
+    """On a GPU the backward pass is compiled on autograd's thread, while the training thread waits for it."""
+    current = recorder.loop.timeline.current
+    if not recorder.loop.thread or current.phase != Phase.BACKWARD or not in_backward():
+        return None
+    span = current.child(_SPAN, Phase.COMPILE)
+    span.__enter__()
+    return span
 
 
 def _note_recompilation(recorder: Recorder, dynamo: Any) -> None:

@@ -19,7 +19,7 @@ _STEPS_TO_FIND_AN_OPTIMIZER = 2
 
 
 class JobFacts(Hooks):
-    def __init__(self, recorder: Recorder, patcher: Patcher, follow_gpu: Callable[[int | None], None]) -> None:
+    def __init__(self, recorder: Recorder, patcher: Patcher, follow_gpu: Callable[[set[int]], None]) -> None:
         super().__init__(recorder, patcher)
         self._follow_gpu = patcher.guard("its hooks on the GPU", follow_gpu)
         self.own_profile_function: object = None
@@ -35,6 +35,7 @@ class JobFacts(Hooks):
         self.optimizers = ByIdentity()
         self._latest: Callable[[], object] | None = None
         self._modules_loaded = 0
+        self._gpus_of_losses: set[int] = set()
         self._updated_at: int | None = None
         self._steps_between_updates: Counter[int] = Counter()
 
@@ -55,8 +56,10 @@ class JobFacts(Hooks):
         if self._recorder.settings_due and self._loop.timeline.current.parent is None and steps > 2:
             self.read_settings()  # A loop that never calls backward.
 
-    def read_settings(self) -> None:
+    def read_settings(self, losses: object = None) -> None:
         self._recorder.settings_due = False
+        if losses is not None and self._torch.cuda.is_initialized():
+            self._gpus_of_losses = describe.parameters(self._torch, describe.arrays_in(self._torch, losses))[1]
         self._recorder.note(Section.SETTINGS, describe.torch_settings(self._torch))
         self._look_for_profilers()
         self._read_work()
@@ -95,11 +98,13 @@ class JobFacts(Hooks):
             work[Work.OPTIMIZERS] = sorted(type(optimizer).__name__ for optimizer in optimizers)
             facts, indices = describe.parameters(self._torch, describe.weights_of_optimizers(optimizers))
             work.update(facts)
-            self._follow_gpu(indices.pop() if len(indices) == 1 and "cuda" in facts.get(Work.DEVICE, "") else None)
+            if self._gpus_of_losses and work.get(Work.DEVICE) == "cpu":  # The optimizer has copies of the weights.
+                work[Work.DEVICE] = "cuda"
+            self._follow_gpu(indices | self._gpus_of_losses)
         elif self._torch.cuda.is_initialized():  # A compiled optimizer hides its parameters.
             work[Work.DEVICE] = "cuda"
-            if self._loop.steps > _STEPS_TO_FIND_AN_OPTIMIZER:
-                self._follow_gpu(self._torch.cuda.current_device())
+            if self._gpus_of_losses or self._loop.steps > _STEPS_TO_FIND_AN_OPTIMIZER:
+                self._follow_gpu(self._gpus_of_losses or {self._torch.cuda.current_device()})
         self._recorder.note(Section.WORK, work)
         self._read_accumulation()
         return work

@@ -20,6 +20,7 @@ from ..schema import Inspected, Scope, Section, Work
 from ..snapshots import drop_snapshots
 from ..stacks import RawStack
 from ..worker import WorkerRecorder
+from .cuda import CudaHooks
 from .patching import Hooks, Patcher
 from .stages import StageFinder
 from .step_watcher import StepWatcher
@@ -46,12 +47,14 @@ _PART = "its inspection of a step"
 
 
 class Inspector(Hooks):
-    def __init__(self, recorder: Recorder, patcher: Patcher, watcher: StepWatcher, stages: StageFinder) -> None:
+    def __init__(
+        self, recorder: Recorder, patcher: Patcher, watcher: StepWatcher, stages: StageFinder, cuda: CudaHooks
+    ) -> None:
         super().__init__(recorder, patcher)
         self.enabled = not (os.environ.get(records.ENV_NO_INSPECT) or os.environ.get(records.ENV_TRIAL))
         self.running: Inspection | None = None
         self.must_wait: Callable[[], bool] = bool
-        self._watcher, self._stages = watcher, stages
+        self._watcher, self._stages, self._cuda = watcher, stages, cuda
         self._guard = partial(patcher.guard, _PART)
         self._write: Callable[[Inspection], None] = self._write_here
         self._finish, self._step_callback = self._guard(self._write_if_whole), self._guard(self._on_step)
@@ -115,6 +118,9 @@ class Inspector(Hooks):
         self._recorder.settings_due = False
         tracer = inspection.tracer
         tracer.run_out = self.stop
+        if of == Inspected.STEPS and self._cuda.is_timing:
+            tracer.on_line, inspection.graphs.on_maker = self._cuda.move_to_line, self._cuda.move_to_maker
+            inspection.undo.append(self._cuda.leave_lines)
         for module, classes in _ENDS_AT.items():
             for name, methods in classes.items():
                 for method in methods.split():

@@ -31,16 +31,17 @@ class TorchHooks(Hooks):
     def __init__(self, recorder: Recorder, patcher: Patcher) -> None:
         super().__init__(recorder, patcher)
         loop, torch = self._loop, self._torch
-        self.cuda = CudaHooks(recorder, patcher)
+        self.cuda = CudaHooks(recorder, patcher, self._begin_replay, self._end_training_call)
         self._facts = JobFacts(recorder, patcher, self.cuda.follow)
         self.stages = self._facts.stages
         self.step_watcher = StepWatcher(recorder, patcher, self._facts)
-        self.inspector = Inspector(recorder, patcher, self.step_watcher, self.stages)
+        self.inspector = Inspector(recorder, patcher, self.step_watcher, self.stages, self.cuda)
         self.loaders = LoaderHooks(recorder, patcher, self.step_watcher, self._end_failed_update)
         self.loaders.on_first_worker = self.inspector.inspect_first_batch
         self.untraceable = UntraceableHooks(recorder, patcher)
         self.no_grad = NoGradHooks(recorder, patcher, self.stages, self.untraceable)
         self._open_backward = span_opener(loop, "backward", Phase.BACKWARD)
+        self._open_replay = span_opener(loop, SpanName.REPLAY_GRAPH, Phase.GRAPH)
         self._open_closure = span_opener(loop, "closure", Phase.FORWARD)
         self._saves = SaveTimer(recorder, SpanName.TORCH_SAVE)
         self.on_backward: list[Callable[[Span, tuple[Any, ...]], None]] = []
@@ -124,7 +125,7 @@ class TorchHooks(Hooks):
         return span
 
     def _begin_backward(self, args: tuple[Any, ...]) -> Span | None:
-        self._calls_backward = True
+        self._calls_backward = self.cuda.graphs.saw_backward = True
         loop = self._loop
         if loop.thread != get_ident() and not self._recorder.trainers.claim(self._call_site):
             return None
@@ -140,7 +141,7 @@ class TorchHooks(Hooks):
             span = self._open_backward()
         if loop.timeline.current.scope == Scope.STEP:
             if self._recorder.settings_due:
-                self._note_settings()
+                self._note_settings(args[:1])
             if self.step_watcher.wanted:
                 self.step_watcher.on_training_call(args[:1])
         if self.inspector.running:
@@ -148,6 +149,16 @@ class TorchHooks(Hooks):
         if self.on_backward and span is not None:
             for callback in self.on_backward:
                 callback(span, args)
+        return span
+
+    def _begin_replay(self, graph: int) -> Span | None:
+        loop = self._loop
+        if not loop.timeline.current.in_script:
+            return self._open_replay()
+        span = loop.timeline.root(SpanName.REPLAY_GRAPH, Phase.GRAPH, Scope.STEP)
+        loop.plain.begin_training_call(span, lambda: graph, after_forward=True)
+        if self.step_watcher.wanted:
+            self.step_watcher.on_training_call()
         return span
 
     def _call_site(self) -> Hashable:

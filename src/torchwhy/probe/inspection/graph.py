@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from bisect import bisect
 from functools import partial
 from itertools import islice
 from math import prod
@@ -52,6 +53,8 @@ class Graphs:
         self._hooks: list[Any] = []
         self._nodes_seen = 0
         self.saw_a_whole_pass = False
+        self.on_maker: Callable[[int], None] | None = None
+        """Given the number of a site, as the backward pass comes to the nodes that it made."""
         self._zeros: dict[int, float] = {}
         self.dtypes: dict[int, str] = {}
         self.depths: dict[int, int] = {}
@@ -76,10 +79,21 @@ class Graphs:
             self.saw_a_whole_pass = True
             self._find_tables(nodes, this)
             self._find_depths(this)
-            if (
-                not self._torch.cuda.is_initialized()
-            ):  # A device's gradients come on another thread, and cannot be read.
+            # A device's gradients come on another thread, and cannot be read.
+            if not self._torch.cuda.is_initialized():
                 self._watch_products(nodes, this)
+            elif self.on_maker is not None:
+                self._watch_makers(nodes, numbers, self.on_maker)
+
+    def _watch_makers(self, nodes: list[Any], numbers: list[int], on_maker: Callable[[int], None]) -> None:
+        """The engine runs the newest node first, so a line's nodes come together."""
+        switches, last = self._tracer.switches, None
+        made = [number for _, number, _ in switches]
+        for at in sorted(range(len(nodes)), key=lambda at: -numbers[at]):
+            site = switches[bisect(made, numbers[at]) - 1][2] if numbers[at] >= made[0] else None
+            if site is not None and site.timed_as != last:
+                self._hooks.append(nodes[at].register_prehook(partial(_call, on_maker, site.timed_as)))
+                last = site.timed_as
 
     def after_backward(self) -> None:
         self._tracer.events_left -= _COST_OF_A_NODE * self._nodes_seen
@@ -171,6 +185,10 @@ class Graphs:
                     for number, share in _only_for(one, weights, halves=weights is idle):
                         found.setdefault(number, {})[name] = share
         return found
+
+
+def _call(on_maker: Callable[[int], None], line: int, _gradients: object) -> None:
+    on_maker(line)
 
 
 def _zero_share(gradient: Any, by_rows: bool) -> float:

@@ -87,6 +87,8 @@ class Site:
 
     def __init__(self, parent: Site | None, stack: RawStack, line: int, last_line: int, user: bool) -> None:
         self.parent, self.stack, self.line, self.last_line, self.user = parent, stack, line, last_line, user
+        self.number = self.timed_as = 0
+        """Its own place among the sites, and that of the one which is given its time on a GPU."""
         self.runs = [0, 0]
         """In each of the two turns."""
         self.entries = [0]
@@ -123,6 +125,7 @@ class Site:
         grown = [[seen[0], seen[-1]] for seen in self.sizes.values() if _grows(seen)]
         record = {
             "lines": [self.line, self.last_line],
+            "number": self.number,
             "runs": self.runs,
             "entries": self.entries[0],
             "seconds": round(self.nanoseconds / 1e9, 7),

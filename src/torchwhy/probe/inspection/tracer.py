@@ -41,6 +41,7 @@ class _Function:
     def __init__(self, parent: Site | None, callers: RawStack, code: CodeType, user: bool) -> None:
         self.parent, self.callers, self.code, self.user = parent, callers, code, user
         self.readable = user and _ASKS_FOR_VARIABLES.isdisjoint(code.co_names)
+        self.in_model = any(caller.co_name == "_call_impl" for caller, _ in callers)
         self.sites: dict[int, Site] = {}
         self.entries = [0]
 
@@ -75,6 +76,8 @@ class Tracer:
         self.on_call: dict[int, Callable[[FrameType], None]] = {}
         self.on_return: dict[int, Callable[[FrameType, Any], None]] = {}
         self.on_any_call: Callable[[FrameType], None] | None = None
+        self.on_line: Callable[[int], None] | None = None
+        """Given the number of each site that becomes the current one."""
         self.ends_at: set[int] = set()
         """The ids of code that cannot run while it is under way."""
         self.run_out: Callable[[], None] = self.stop
@@ -159,6 +162,8 @@ class Tracer:
             self.current.nanoseconds += now - self._since
         self.current, self._since = site, now
         self.switches.append((now, self.nodes_made(), site))
+        if self.on_line is not None and site is not None and self.running:
+            self.on_line(site.timed_as)
 
     def _whose(self, code: CodeType) -> bool | None:
         """True for the user's, False for a library's that is followed, and None for any other."""
@@ -224,6 +229,10 @@ class Tracer:
             stack = [(function.code, run.offset), *function.callers]
             site = Site(function.parent, stack, statement.line, statement.last_line, function.user)
             site.entries, function.sites[statement.line] = function.entries, site
+            site.number = len(self.sites)
+            # Most of a trainer's lines launch nothing, and an event for each would slow the inspection.
+            outer = function.parent
+            site.timed_as = site.number if outer is None or function.user or function.in_model else outer.timed_as
             self.sites.append(site)
         run.site, run.statement = site, statement
         self._switch(site)

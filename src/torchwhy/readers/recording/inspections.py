@@ -1,20 +1,25 @@
 """Read an inspection's record, and turn its totals into figures for one step."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ...model import Frame
 from ...model.inspection import Callee, Inspection, Line, Looks, Operator, Padding, Shape, Table, Value
+from ...probe.schema import Phase
 from .fields import Json, amount, as_frame, count
 
 _LONGEST_STATEMENT = 200
 
 
-def as_inspection(record: Json) -> Inspection:
+def as_inspection(record: Json, on_device: Mapping[int, Mapping[str, float]]) -> Inspection:
+    """`on_device` has a GPU's seconds for each line's number, by phase."""
     frames = [as_frame(frame) for frame in record["frames"]]
     turns, passes = count(record["turns"]), count(record["backward_turns"]) if record["all_operators"] else 0
     if passes == 1 and turns > 1 and _alternates(record["lines"]):
         passes = 0
-    lines = tuple(_line(line, frames, turns, passes) for line in record["lines"])
+    lines = tuple(
+        _line(line, frames, turns, passes, on_device.get(line.get("number", 0), {})) for line in record["lines"]
+    )
     if any(line.parent is not None and line.parent >= at for at, line in enumerate(lines)):
         raise ValueError("a line comes before its parent")
     padding = (_padding(one, len(lines)) for one in record["padding"])
@@ -40,7 +45,7 @@ def _padding(record: Json, lines: int) -> Padding:
     return Padding(_shape(record["shape"]), amount(record["mean"]), count(record["longest"]), line)
 
 
-def _line(record: Json, frames: list[Frame], turns: int, passes: int) -> Line:
+def _line(record: Json, frames: list[Frame], turns: int, passes: int, on_device: Mapping[str, float]) -> Line:
     first, second = map(count, record["runs"])
     # An inspection that was cut short has only a part of its second step.
     scale = 0.5 if turns > 1 else first / (first + second) if first + second else 1.0
@@ -49,6 +54,7 @@ def _line(record: Json, frames: list[Frame], turns: int, passes: int) -> Line:
     wasted: dict[str, Any] = {
         name: amount(record.get(name, 0)) * backward_scale for name in ("zero_s", "unheld_s", "cleared_s")
     }
+    scales = {Phase.BACKWARD: backward_scale}
     return Line(
         stack=(*(frames[count(at)] for at in record["stack"][:-1]), frames[count(record["stack"][-1])]),
         last_line=min(count(record["lines"][1]), frames[record["stack"][-1]].line + _LONGEST_STATEMENT),
@@ -69,6 +75,7 @@ def _line(record: Json, frames: list[Frame], turns: int, passes: int) -> Line:
         builds_unused_graph=bool(turns > 1 and passes) and _is_seldom_run(record),
         abreast=amount(record["abreast"]) if "abreast" in record else None,
         tables=tuple(Table(_shape(shape), count(taken)) for shape, taken in record.get("tables", ()) if shape),
+        on_device=tuple((phase, time * scales.get(phase, scale)) for phase, time in on_device.items()),
         **wasted,
     )
 

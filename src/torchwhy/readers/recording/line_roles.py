@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ...model import Frame, Sample, SlowStep, Span, Timing, Window
-from ...model.run import DeviceTiming, by_phase, summed
+from ...model.run import by_phase, summed
 from ...probe.schema import Observation, Phase, Scope, Section, SpanName
 from .process_file import Process
 
@@ -27,6 +27,18 @@ Shares = Mapping[Span, Mapping[Span, float]]
 
 
 def with_roles(process: Process) -> Process:
+    """On a GPU's clock, the idle time is split so. The work that it did stays in the span that launched it."""
+    if all(window.host_spans is None for window in process.windows):
+        return _with_roles(process)
+    on_host = _with_roles(replace(process, windows=[window.on_host() for window in process.windows]))
+    windows = [
+        host if window.host_spans is None else replace(window, host_spans=host.spans, host_samples=host.samples)
+        for window, host in zip(_with_roles(process).windows, on_host.windows, strict=True)
+    ]
+    return replace(on_host, windows=windows)
+
+
+def _with_roles(process: Process) -> Process:
     noted = process.facts.get(Section.OBSERVATIONS, {}).get(Observation.LINE_ROLES, ())
     roles = {tuple(place): role for _, rows in noted for *place, role in rows if role in _NAMES}
     targets = _targets(process.windows, roles) if roles else {}
@@ -96,18 +108,7 @@ def _moved(window: Window, shares: Shares, targets: Mapping[tuple[Span, int], Sp
     calls = {span: timing.calls for span, timing in window.spans.items()}
     spans = {span: Timing(calls.get(span, 0), seconds.get(span, 0.0)) for span in (*calls, *seconds)}
     samples = tuple(one._replace(span=targets.get((one.span, id(one.stack)), one.span)) for one in window.samples)
-    return replace(window, spans=spans, samples=samples, device=_on_device(window.device, shares))
-
-
-def _on_device(device: Mapping[Span, DeviceTiming], shares: Shares) -> dict[Span, DeviceTiming]:
-    """The device's idle time goes with the host's. Which line its work came from is not known, so that stays."""
-    result: dict[Span, DeviceTiming] = {}
-    for span, (host_s, device_s, idle_s) in device.items():
-        for target, share in ({span: 0.0, **shares[span]} if span in shares else {span: 1.0}).items():
-            busy_s = device_s - idle_s if target is span else 0.0
-            added = share * host_s, busy_s + share * idle_s, share * idle_s
-            result[target] = DeviceTiming(*map(sum, zip(result.get(target, (0.0, 0.0, 0.0)), added, strict=True)))
-    return result
+    return replace(window, spans=spans, samples=samples)
 
 
 def _split(step: SlowStep, window: Window, shares: Shares) -> SlowStep:

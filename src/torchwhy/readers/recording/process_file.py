@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from ...errors import TorchwhyError
 from ...model import PHASES, Frame, Location, Row, Sample, SlowStep, Span, Tensors, Timing, Window
 from ...model.inspection import Inspection
-from ...model.run import DeviceTiming
 from ...probe import records
-from ...probe.schema import NUMBERS, WORD_LISTS, Counter, Family, Observation, Section, SpanName, Work
+from ...probe.schema import NUMBERS, WORD_LISTS, Counter, Family, Inspected, Observation, Section, SpanName, Work
+from .device_notes import DeviceNotes
+from .device_time import on_device_clock
 from .fields import Json as Json
 from .fields import amount, as_frame, count
 from .inspections import as_inspection
@@ -140,6 +141,8 @@ class _Reader:
         self._stacks: dict[int, tuple[Frame, ...]] = {}
         self._open_window: tuple[float, int, dict[str, float]] | None = None
         self._has_header = False
+        self._device = DeviceNotes(self._spans)
+        self._inspection_of_steps: tuple[int, Json] | None = None
         self._counted_aside = dict.fromkeys((Counter.FULL_COLLECTIONS, Counter.WAITED_FOR_CORE_S), 0.0)
 
     def read(self) -> Process:
@@ -155,7 +158,20 @@ class _Reader:
             raise TorchwhyError(f"Cannot read {self._path}: {error.strerror}.") from None
         if self._process.ended is None and self._open_window:
             self._add_unfinished_window(*self._open_window)
-        return self._process
+        return self._with_device_times()
+
+    def _with_device_times(self) -> Process:
+        """A GPU runs behind the host, so its times come in later records than those that they belong to."""
+        process = self._process
+        process.windows, notes = on_device_clock(process.windows, self._device.by_place(self._place_of_window))
+        process.warnings += notes
+        if self._inspection_of_steps and self._device.lines:
+            at, record = self._inspection_of_steps
+            process.inspections[at] = process.inspections[at][0], as_inspection(record, self._device.lines)
+        return process
+
+    def _place_of_window(self, number: int) -> int:
+        return number
 
     def _worth_reading(self, lines: Lines) -> Lines:
         """Each tick replaces the one before, and a day's recording has 86,400 of them."""
@@ -208,22 +224,21 @@ class _Reader:
         self._stacks[record["id"]] = tuple(self._frames[frame] for frame in record["frames"])
 
     def _read_window(self, record: Json) -> None:
-        spans = {self._spans[span]: Timing(count(calls), amount(time)) for span, calls, time in record["spans"]}
         samples = tuple(
             Sample(self._spans[span], self._stacks[stack], str(state), amount(seconds), count(hits))
             for span, stack, state, seconds, hits in record["samples"]
         )
+        self._add_window(record, self._device.take(len(self._process.windows), record, samples))
+
+    def _add_window(self, record: Json, samples: tuple[Sample, ...]) -> None:
+        spans = {self._spans[span]: Timing(count(calls), amount(time)) for span, calls, time in record["spans"]}
         counters = {name: amount(value) for name, value in record.get("counters", {}).items()}
         steps, epochs, set_aside = count(record["steps"]), count(record["epochs"]), bool(record.get("set_aside"))
         self._discount_set_aside(counters, set_aside)
-        device: dict[Span, DeviceTiming] = {}
-        for span, *times in record.get("device", ()):
-            before = device.get(self._spans[span], (0.0, 0.0, 0.0))
-            device[self._spans[span]] = DeviceTiming(*(a + amount(b) for a, b in zip(before, times, strict=True)))
         waits = tuple((count(step), amount(time)) for step, time in record.get("waits", ()))
-        timed, batches = count(record.get("timed_steps", 0)), count(record.get("batches", 0))
-        window = Window(steps, epochs, spans, samples, counters, False, set_aside, timed, device, waits, self._batch)
-        self._process.windows.append(replace(window, batches=batches, inspected=bool(record.get("inspected"))))
+        window = Window(steps, epochs, spans, samples, counters, set_aside=set_aside, waits=waits, batch=self._batch)
+        batches, inspected = count(record.get("batches", 0)), bool(record.get("inspected"))
+        self._process.windows.append(replace(window, batches=batches, inspected=inspected))
         self._batch, self._open_window = (), None
 
     def _discount_set_aside(self, counters: dict[str, float], set_aside: bool) -> None:
@@ -272,7 +287,9 @@ class _Reader:
             self._process.operators.append((count(record["window"]), row))
 
     def _read_inspection(self, record: Json) -> None:
-        self._process.inspections.append((count(record.get("window", 0)), as_inspection(record)))
+        if record["of"] == Inspected.STEPS:
+            self._inspection_of_steps = len(self._process.inspections), record
+        self._process.inspections.append((count(record.get("window", 0)), as_inspection(record, {})))
 
     def _read_failure(self, record: Json) -> None:
         self._process.failures[count(record["window"])] = str(record["error"])
@@ -315,7 +332,8 @@ class _TimesReader(_Reader):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._stand_ins: dict[tuple[str, str, str], Span] = {}
-        self._windows_read = 0
+        # For each window in the file, the place of the one that it is a part of.
+        self._places: list[int] = []
         self._held: Json = {}
         self._times: dict[int, float] = defaultdict(float)
 
@@ -337,19 +355,22 @@ class _TimesReader(_Reader):
         self._spans[record["id"]] = self._stand_ins.setdefault((span.phase, span.scope, name), span)
 
     def _read_window(self, record: Json) -> None:
-        self._windows_read += 1
         held = self._held
         if held and not (record["steps"] and held["steps"] and record.get("set_aside") == held.get("set_aside")):
             self._add_held_window()
-        for name in ("steps", "epochs", "timed_steps"):
+        self._places.append(len(self._process.windows))
+        self._device.take(self._places[-1], record, ())
+        for name in ("steps", "epochs"):
             record[name] = self._held.get(name, 0) + count(record.get(name, 0))
-        for name in ("waits", "device"):
-            record[name] = [*self._held.get(name, ()), *record.get(name, ())]
+        record["waits"] = [*self._held.get("waits", ()), *record.get("waits", ())]
         self._held, times = record, self._times
         for number, _, seconds in record["spans"]:
             times[number] += seconds
-        if self._windows_read <= _WINDOWS_KEPT_APART or self._windows_read % _WINDOWS_AS_ONE == 0:
+        if len(self._places) <= _WINDOWS_KEPT_APART or len(self._places) % _WINDOWS_AS_ONE == 0:
             self._add_held_window()
+
+    def _place_of_window(self, number: int) -> int:
+        return self._places[number] if number < len(self._places) else len(self._process.windows)
 
     def _add_held_window(self) -> None:
         held, times, self._held, self._times = self._held, self._times, {}, defaultdict(float)
@@ -357,11 +378,11 @@ class _TimesReader(_Reader):
         for number, seconds in times.items():
             spans.setdefault(self._spans[number], [number, 0, 0.0])[2] += seconds
         if held:
-            super()._read_window({**held, "spans": spans.values(), "samples": ()})
+            self._add_window({**held, "spans": spans.values()}, ())
 
     def _read_tick(self, record: Json) -> None:
         self._add_held_window()
-        after = len(self._process.windows) if record["after"] == self._windows_read else -1
+        after = len(self._process.windows) if record["after"] == len(self._places) else -1
         super()._read_tick({**record, "after": after})
 
     def _read_stage(self, record: Json) -> None:

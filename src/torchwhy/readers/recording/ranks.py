@@ -82,7 +82,7 @@ def _doing(where: LastSeen) -> str:
     if where.span.startswith(SpanKind.WAITS_FOR_RANKS):
         call = where.span.partition(" at ")[0].partition("]")[2]
         return f"waiting for other ranks {'to' if ' ' in call else 'in'} {call}"
-    if where.span.startswith(SpanKind.READBACK):
+    if where.span.startswith(SpanKind.WAITS_FOR_DEVICE):
         return "waiting for its device"
     if where.span == SpanName.FETCH_BATCH:
         return "fetching a batch"

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...model import PHASES, Location, Rank, Run, Steady
+from ...model import PHASES, Location, Rank, Run
 from ...model.rank import numbered
 from ...model.units import counted, duration, percent, size
 from ...probe.schema import Counter, Work
@@ -41,23 +41,24 @@ def traced_device(run: Run) -> Section:
 
 
 def timed_device(run: Run, detail: Detail) -> Section:
-    if (steady := run.steady) is None:
+    step_s = sum(run.device_phases.values())
+    if not step_s:
         return Section("")
-    least_s = 0.0 if detail.page else 0.01 * steady.seconds / steady.steps
-    longest = max(run.device_phases.values(), default=0.0) or 1.0
     lines = []
     for phase, device_s in run.device_phases.items():
-        host_s = steady.phases.get(phase, 0.0) / steady.steps
-        if max(host_s, device_s) >= least_s:
-            cells = [duration(host_s), duration(device_s), _known(run.device_idle.get(phase))]
-            lines.append(Line(phase, cells, [Piece(phase, 0, device_s / longest)]))
-    table = Table(["Each step", "host", "device", "caught up"], lines, Grid([14, 11, 11, 15], "Each step"))
-    return Section("The GPU", [table], _limit(run, steady) if run.limited_by else "", tight=True)
+        host_s, idle_s = run.host_phases.get(phase, 0.0), run.device_idle.get(phase, 0.0)
+        if detail.page or max(host_s, device_s) >= 0.01 * step_s:
+            cells = [duration(device_s - idle_s), duration(idle_s), duration(host_s)]
+            lines.append(Line(phase, cells, [Piece(phase, 0, (device_s - idle_s) / max(run.device_phases.values()))]))
+    table = Table(["Each step", "GPU busy", "GPU idle", "host"], lines, Grid([14, 11, 11, 11], "Each step"))
+    return Section("The GPU", [table], _limit(run, sum(run.device_idle.values()) / step_s), tight=True)
 
 
-def _limit(run: Run, steady: Steady) -> str:
-    idle = percent(min(1.0, sum(run.device_idle.values()) / (steady.step_s or 1.0)))
-    text = f"The {run.limited_by} limits the step. The device had caught up for {idle} of it."
+def _limit(run: Run, idle: float) -> str:
+    busy = run.device_busy or 0.0
+    text = f"The {run.limited_by} limits the step. The GPU is busy {percent(busy)} of the time"
+    waiting = 1 - busy - idle
+    text += f", and waits for other ranks {percent(waiting)}." if waiting >= 0.01 else "."
     if run.device_utilisation is not None:
         text += f" Utilisation: {percent(run.device_utilisation)}."
     if peak := max((window.counters.get(Counter.DEVICE_PEAK_BYTES, 0) for window in run.windows), default=0):

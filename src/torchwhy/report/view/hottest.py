@@ -80,6 +80,8 @@ def _innermost(function: str) -> str:
 
 
 def _doubt(run: Run) -> str:
+    if run.limited_by == "device":  # Its lines are timed.
+        return ""
     periods = [run.stacks.get("steady", ())] if run.steady else run.stacks.values()
     hits = sum(sample.hits for samples in periods for sample in samples)
     return f"From only {counted(hits, 'sample')}, so the split by line is rough." if 0 < hits < _ENOUGH_SAMPLES else ""

@@ -39,7 +39,8 @@ def _slowest_steps(run: Run) -> Section:
         if step.phases:
             largest = max(step.phases, key=step.phases.__getitem__)
             lines.append(Line(f"step {step.step:,}, most in {largest}", [duration(sum(step.phases.values()))]))
-    return Section("The slowest steps", [Table(["Step", "time"], lines)], folded=True)
+    title = "The slowest steps" + (", on the host" if run.device_phases else "")
+    return Section(title, [Table(["Step", "time"], lines)], folded=True)
 
 
 def _settings(run: Run, detail: Detail) -> Section:

@@ -89,7 +89,8 @@ def _reservation(run: Run, steady: Steady) -> str:
     if (outside := _share_outside_the_model(run, steady)) > _MOST_OUTSIDE_THE_MODEL:
         return f", but {percent(outside)} of the time is spent outside the model"
     if run.limited_by == "host":
-        return ", but the GPU is often kept waiting: try larger batches, or torch.compile"
+        idle = sum(run.device_idle.values()) / sum(run.device_phases.values())
+        return f", but the GPU is idle for {percent(idle)} of the time"
     return ""
 
 
@@ -98,7 +99,8 @@ def _lead_in(run: Run, steady: Steady) -> str:
 
 
 def _share_outside_the_model(run: Run, steady: Steady) -> float:
-    phases = {phase: time * steady.steps for phase, time in run.device_phases.items()} or steady.phases
+    # A GPU's work may be the model's, whichever phase launched it.
+    phases = {phase: time * steady.steps for phase, time in run.device_idle.items()} or steady.phases
     outside_s = 0.0
     for phase in phases.keys() - {*MODEL_PHASES, *EVALUATION_PHASES}:
         # A model may be called in any phase. A module that loads data is a transform.

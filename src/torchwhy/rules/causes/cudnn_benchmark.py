@@ -44,13 +44,14 @@ def _share_of_step(evidence: Evidence, convolutions: list[Slice]) -> float:
     if not evidence.run.device_phases:
         return evidence.share(convolutions)
     # The host's time is hidden, so its samples can only say how much of the forward pass is convolutions.
-    in_modules = sum(piece.hits for piece in evidence.where(lambda piece: piece.runs_module))
+    in_modules = sum(piece.hits for piece in evidence.host if piece.runs_module)
     return sum(piece.hits for piece in convolutions) / (in_modules or 1) if evidence.run.limited_by == "device" else 0.0
 
 
 def check(evidence: Evidence) -> Claims:
     run, settings = evidence.run, evidence.run.settings
-    convolutions = evidence.where(lambda piece: piece.passes_through("torch/nn/modules/conv.py"))
+    pieces = evidence.host if run.device_phases else evidence.slices
+    convolutions = [piece for piece in pieces if piece.passes_through("torch/nn/modules/conv.py")]
     uses_cudnn = run.work.get(Work.DEVICE) == "cuda" and settings.get(Setting.CUDNN_ENABLED)
     if not (uses_cudnn and convolutions and run.batches):
         return

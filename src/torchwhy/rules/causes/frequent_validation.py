@@ -25,7 +25,9 @@ _UNLIKE = 4
 
 def _outermost_own_line(evidence: Evidence, pieces: list[Slice]) -> Location | None:
     """The training loop's line that starts the evaluation: where its stacks part from those of backward."""
-    training = next((piece.stack for piece in evidence.slices if piece.span.phase == "backward" and piece.stack), ())
+    host = evidence.host if evidence.run.device_phases else evidence.slices
+    pieces = [piece for piece in host if piece.span.phase == "validation"] if evidence.run.device_phases else pieces
+    training = next((piece.stack for piece in host if piece.span.phase == "backward" and piece.stack), ())
 
     def branch(piece: Slice) -> Frame | None:
         return next((frame for frame in piece.stack if frame.user and frame not in training), None)

@@ -2,19 +2,19 @@
 
 On a GPU the probe times `.item()`, `.tolist()`, `.cpu()`, `synchronize()` and tests or conversions of a tensor, by
 line. The wait in such a call is for work that has to be done anyway, and costs nothing. The cost is the GPU's idle time
-after the reads, without waits for data, and at most the time that the host waited in them. Within the model's phases
-the GPU also works between launches, so idle time there is an upper bound, and the cause suspected. On another
-accelerator, or with `torch.compile`, the rule only counts: it needs eight reads in one early step.
+in the steps, without waits for data, and at most the time that the host waited in the reads. A read that a library or
+`GradScaler` makes is named with its own line and option. On another accelerator, or with `torch.compile`, the rule only
+counts: it needs eight reads in one early step.
 """
 
-from ...analysis.ledger import Slice
+from ...analysis.ledger import grouped
 from ...model import Location, Row
-from ...model.callers import left_to, library_calling
+from ...model.callers import left_to
 from ...model.code import only
-from ...model.fix import EditSource, Fix
-from ...model.run import MODEL_PHASES, span_totals, summed
+from ...model.fix import Advice, EditSource, Fix
 from ...model.units import counted, duration
 from ...probe.schema import Observation
+from ..evidence.waits import Wait, device_waits, idle, waited_s
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
 _MANY_READS = 8
@@ -24,6 +24,9 @@ _FIX = EditSource("Keep the values on the device, and read them together, on the
 _AIM = "log or check values on fewer steps"
 _BAR_FIX = EditSource(
     "Lightning reads each prog_bar=True value on every step: show fewer, or log them with on_step=False."
+)
+_SCALER_FIX = Advice(
+    "Pass fused=True to the optimizer, which then checks on the GPU; or use bfloat16, which needs no GradScaler."
 )
 _WAITING_CALLS = (
     r"method '(item|cpu)' of '(torch\._C\.)?_?Tensor|_cuda_synchronize|^aten::(item|_local_scalar_dense)$"
@@ -41,50 +44,39 @@ _WAIT_FIX = (
 
 
 def check(evidence: Evidence) -> Claims:
-    run = evidence.run
-    if run.device_phases and any(span.waits_for == "device" for window in run.windows for span in window.spans):
-        yield from _timed(evidence)
-    elif run.limited_by != "device":
+    if waits := device_waits(evidence):
+        yield from _timed(evidence, waits)
+    elif evidence.run.limited_by != "device":
         yield from _counted(evidence)
 
 
-def _line_and_fix(evidence: Evidence, read: str) -> tuple[Location | None, Fix]:
-    location = evidence.code.locate(evidence.run.origins.get(read))
-    if location is None and evidence.lightning and (shown := evidence.code.settings_of("prog_bar", unless=False)):
+def _line_and_fix(evidence: Evidence, read: Wait) -> tuple[Location | None, Fix]:
+    if read.in_scaler:
+        return read.line or evidence.code.locate(read.caller), _SCALER_FIX
+    if not read.line and evidence.lightning and (shown := evidence.code.settings_of("prog_bar", unless=False)):
         return only(shown), _BAR_FIX
-    if location and not evidence.framework.library_at(location):
-        return location, _FIX
-    library = library_calling((piece for piece in evidence.waits if piece.span.name == read), "torch/")
-    return location, left_to(library, _AIM, _FIX)
+    if read.caller is None:
+        return read.line or evidence.code.locate(evidence.run.origins.get(read.name)), _FIX
+    if words := evidence.framework.way_to_avoid(read.name, read.caller):
+        return evidence.code.locate(read.caller), Advice(words)
+    return read.line or evidence.code.locate(read.caller), left_to(read.caller.package, _AIM, _FIX)
 
 
-def _timed(evidence: Evidence) -> Claims:
-    steps = evidence.steady.steps
-    timings = span_totals(evidence.steady_windows)
-    reads = [span for span in timings if span.waits_for == "device" and span.scope == "step"]
-    waited = summed((span.name, timings[span].seconds) for span in reads)
-    calls = {name: evidence.calls_per_step(name) for name in waited}
-    if sum(calls.values()) < 0.5:
+def _timed(evidence: Evidence, waits: list[Wait]) -> Claims:
+    reads, pieces = [wait for wait in waits if not wait.is_copy], idle(evidence)
+    idle_s, calls = evidence.step_s(pieces), sum(read.calls for read in reads)
+    if calls < 0.5 or not idle_s:
         return
-
-    def is_idle(piece: Slice) -> bool:
-        return piece.state != "device" and piece.span.scope == "step" and piece.span.phase != "data"
-
-    in_reads = [piece for piece in evidence.waits if piece.span.waits_for == "device" and is_idle(piece)]
-    after = evidence.where(is_idle)
-    surely = [*in_reads, *(piece for piece in after if piece.span.phase not in MODEL_PHASES)]
-    waited_s = sum(waited.values()) / steps
-    certain = min(evidence.step_s(surely), waited_s) >= _LEAST_SHARE * evidence.steady.seconds / steps
-    pieces = surely if certain else [*in_reads, *after]
-    idle_s = evidence.step_s(pieces)
-    if not idle_s:
-        return
-    busiest = max(waited, key=lambda name: (round(calls[name]), waited[name]))
-    location, fix = _line_and_fix(evidence, busiest)
+    text = f"A step makes {counted(max(1, calls), 'read')} and waits {duration(waited_s(reads))}"
+    text += f", above all in {reads[0]}." if reads[0].caller else " for the GPU."
+    text += f" The GPU is then kept waiting for {duration(idle_s)}"
+    line, same = next(iter(grouped(pieces, lambda piece: piece.own_frame).items()), (None, []))
+    text += f", mostly by {line.module}:{line.line}." if line and evidence.step_s(same) > idle_s / 2 else "."
+    if copy := next((wait for wait in waits if wait.is_copy and wait.calls >= 0.5), None):
+        text += f" Without the reads, {copy} would wait in their place."
+    location, fix = _line_and_fix(evidence, reads[0])
     title = "The GPU runs dry after the loop reads values back"
-    text = f"A step makes {counted(max(1, sum(calls.values())), 'read')} and waits {duration(waited_s)} in them. "
-    text += f"The GPU is then kept waiting for {'' if certain else 'up to '}{duration(idle_s)}."
-    yield Claim(title, text, fix, location, pieces, part=min(1.0, waited_s / idle_s), suspected=not certain)
+    yield Claim(title, text, fix, location, pieces, part=min(1.0, waited_s(reads) / idle_s))
 
 
 def _counted(evidence: Evidence) -> Claims:

@@ -22,6 +22,7 @@ from ...probe.records import WAITING_FOR_GIL
 from ...probe.schema import Phase, SpanName, Work
 from ..evidence.syntax import called_names, is_over_first_dimension, reads_elements
 from ..evidence.table import MOST, is_bar, largest, short
+from ..evidence.waits import uncovered_by_a_library, why_idle
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
 _BOOKKEEPING_PHASES = {"other", "callbacks", "logging"}
@@ -57,7 +58,7 @@ def _calls_other_library(frames: Sequence[Frame]) -> bool:
 def _is_candidate(piece: Slice) -> bool:
     if piece.span.phase in (Phase.DATA, Phase.CHECKPOINT, Phase.BACKWARD, Phase.COMPILE) or piece.runs_module:
         return False
-    if piece.state == WAITING_FOR_GIL:  # Its stack is another thread's.
+    if piece.state in (WAITING_FOR_GIL, "device"):  # The stack of the first is another thread's.
         return False
     # The logging rule has judged these calls, and found them ordinary.
     return not any(span.name == SpanName.SELF_LOG for span in piece.span.path())
@@ -114,12 +115,16 @@ def _is_bookkeeping(piece: Slice, evidence: Evidence) -> bool:
         return False
     in_module = any(frame.calls_module for frame in piece.stack)
     outside_model = piece.span.phase in _BOOKKEEPING_PHASES and not (in_module or piece.passes_through(*_GRADIENTS))
-    return outside_model and Work.OPTIMIZERS in evidence.run.work and not evidence.run.on_accelerator
+    return outside_model and Work.OPTIMIZERS in evidence.run.work and not _may_wait_for_device(evidence)
+
+
+def _may_wait_for_device(evidence: Evidence) -> bool:
+    """Where it was timed, such waits have been taken out."""
+    return evidence.run.on_accelerator and not evidence.run.device_phases
 
 
 def _only_waits(pieces: Sequence[Slice], evidence: Evidence) -> bool:
-    # On an accelerator, a wait may be for the device.
-    return not evidence.run.on_accelerator and state_share(pieces, "blocked") >= INTERPRETER_BOUND
+    return not _may_wait_for_device(evidence) and state_share(pieces, "blocked") >= INTERPRETER_BOUND
 
 
 def _avoidable(evidence: Evidence, frame: Frame, pieces: list[Slice], loops: list[Loop]) -> list[Slice]:
@@ -153,7 +158,10 @@ def _not_arithmetic(pieces: Sequence[Slice], evidence: Evidence, below_site: boo
 
 def check(evidence: Evidence) -> Claims:
     contended = _contended_lines(evidence)
-    candidates = evidence.where(lambda piece: _is_candidate(piece) and piece.own_frame not in contended)
+    uncovered = set(uncovered_by_a_library(evidence))
+    candidates = evidence.where(
+        lambda one: _is_candidate(one) and one.own_frame not in contended and one not in uncovered
+    )
     stepping, code = _stepping_loops(evidence), evidence.code
     parts: dict[tuple[str, str, str], list[Slice]] = {}
     for frame, pieces in grouped(candidates, lambda piece: piece.own_frame).items():
@@ -192,9 +200,8 @@ def _in_your_code(evidence: Evidence, name: str, key: str, pieces: list[Slice]) 
     if called and name == _SCRIPT:
         name = f"A call of {named(called)}"
     title = f"{name} takes {evidence.percent(pieces)} of the time"
-    return Claim(
-        title, _described(steady, callee_named(steady)), EditSource(fix), evidence.own_line(pieces), pieces, key=key
-    )
+    text = _described(steady, callee_named(steady)) + why_idle(evidence, pieces)
+    return Claim(title, text, EditSource(fix), evidence.own_line(pieces), pieces, key=key)
 
 
 def _in_libraries(evidence: Evidence, pieces: list[Slice]) -> Claims:

@@ -133,7 +133,7 @@ def check(evidence: Evidence) -> Claims:
         cause += f" The loader is made by {maker}."
         remedy, location = "", evidence.spending_line(steady)
     if run.device_phases:
-        host_s = evidence.steady.phases["data"] / evidence.steady.steps
+        host_s = run.host_phases.get("data", 0.0)
         cause += f" The host waits {duration(host_s)} a step, and the GPU is idle for {duration(wait_s)} of that."
     fix: Fix = EditSource(f"{remedy}.") if remedy else Advice("")
     # Workers take over the dataset and the collating, but not the sampler.

@@ -1,8 +1,9 @@
 """The machine has a GPU, and the model is on the CPU.
 
 An NVIDIA or AMD GPU is found from the driver's device files, and counts only if `CUDA_VISIBLE_DEVICES` or
-`HIP_VISIBLE_DEVICES` does not hide it. Apple's is found by torch. The arithmetic has to be most of the step and over 10
-ms, or a GPU may be no faster.
+`HIP_VISIBLE_DEVICES` does not hide it and, under SLURM, if the job was given one. Apple's is found by torch. The
+weights and the loss must both be on the CPU. The arithmetic has to be most of the step and over 10 ms, or a GPU may be
+no faster.
 """
 
 from ...model.fix import Advice, Fix, SetOption

@@ -59,6 +59,11 @@ class Evidence:
     def lightning(self) -> bool:
         return self.framework.name == "lightning"
 
+    @property
+    def host(self) -> list[Slice]:
+        """Where the host was in the steady steps, even while a GPU was at work. These cannot be claimed."""
+        return [Slice(*sample, "steady") for sample in self.run.stacks.get("steady", ())]
+
     def where(self, wanted: Callable[[Slice], object]) -> list[Slice]:
         return [piece for piece in self.slices if wanted(piece)]
 
@@ -181,4 +186,6 @@ def _kind(piece: Slice) -> str:
         return "outside"
     # Evaluation keeps its waits: done less often, it has fewer.
     waits = piece.span.waits_for and piece.span.scope != "evaluation"
-    return "wait" if waits or (piece.state == "device" and piece.span.phase not in MODEL_PHASES) else "training"
+    # No rule for the host's code may take the work that it gave a device for its own.
+    elsewhere = piece.span.on_device and piece.span.scope != "evaluation" and piece.span.phase not in MODEL_PHASES
+    return "wait" if waits or elsewhere else "training"

@@ -8,8 +8,6 @@ from ...model import Finding, Run, Steady
 from ...model.callers import from_outside
 from ...model.code import Code
 from ...model.fix import Advice, EditSource
-from ...model.run import MODEL_PHASES
-from ...probe.schema import SpanName
 from ..catalogue import all_rules
 from ..describing import described
 from ..rule import Claim, Evidence, Rule, Turn
@@ -82,11 +80,8 @@ def is_certain(rule: Rule, claim: Claim, run: Run) -> bool:
     """On an accelerator the host's time may overlap the device's work, and removing it may then gain nothing."""
     if claim.suspected:
         return False
-    if rule.stalls_device or not run.on_accelerator:
-        return True
-    # A timed device was idle for what is left of the host's time, except between the launches of the model's phases.
-    among_launches = (p for p in claim.slices if p.span.phase in MODEL_PHASES and p.span.name != SpanName.EMPTY_CACHE)
-    return bool(run.device_phases) and seconds(among_launches) <= seconds(claim.slices) / 2
+    # A timed device was idle for what is left of the host's time.
+    return rule.stalls_device or not run.on_accelerator or bool(run.device_phases)
 
 
 def _priced(rule: Rule, claim: Claim, steady: Steady, evidence: Evidence) -> Finding | None:

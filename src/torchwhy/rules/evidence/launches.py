@@ -1,0 +1,37 @@
+"""The time for which a GPU waits between the launches of a model's operators."""
+
+from typing import NamedTuple
+
+from ...analysis.ledger import Slice
+from ...model.run import MODEL_PHASES
+from ...model.units import counted, duration
+from .recording import Evidence
+from .waits import among_launches, device_waits, waited_s
+
+# It takes the host 5 to 50 µs to launch an operator, and a few times that on a slow core.
+_MOST_FOR_AN_OPERATOR_S = 2e-4
+
+
+class Launches(NamedTuple):
+    slices: list[Slice]
+    text: str
+    counted: bool
+    """Whether an inspection saw the operators."""
+
+
+def launches(evidence: Evidence) -> Launches | None:
+    """None if the idle time follows from a wait, or is too long to be that of launching."""
+    run, pieces = evidence.run, among_launches(evidence)
+    idle_s = evidence.step_s(pieces)
+    if not run.device_phases or waited_s(device_waits(evidence)) >= idle_s / 2:
+        return None
+    busy_s = sum(run.device_phases.get(phase, 0.0) - run.device_idle.get(phase, 0.0) for phase in MODEL_PHASES)
+    text = f"In the model's phases the GPU works {duration(busy_s)} a step, and is idle for {duration(idle_s)}"
+    steps = evidence.inside.steps
+    if steps is None or "compile" in run.phases:
+        return Launches(pieces, f"{text}.", counted=False)
+    operators = sum(one.calls for line in steps.lines for one in line.operators)
+    if steps.whole and idle_s > _MOST_FOR_AN_OPERATOR_S * operators:
+        return None
+    many = ("" if steps.whole else "more than ") + counted(operators, "operator")
+    return Launches(pieces, f"{text} while the host launches {many}.", counted=True)
