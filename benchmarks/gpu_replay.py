@@ -3,25 +3,35 @@
     python benchmarks/gpu_replay.py TRACE.json[.gz]...
 
 The host's fetches, backward passes, updates and synchronising calls become spans. An event completes when the last
-kernel that was launched before it on the busiest stream ends, which is all that a real event would show.
+kernel that was launched before it on the busiest stream ends, which is all that a real event would show. A poll, about
+every 10 ms, finds the stream busy if that kernel has yet to end. The polls' moments are drawn 20 times.
 """
 
 import bisect
 import gzip
 import itertools
 import json
+import random
+import statistics
 import sys
 from collections import Counter
+from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
+from torchwhy.model import Span, Timing, Window
 from torchwhy.probe.device_clock import DeviceClock
 from torchwhy.probe.timeline import Timeline
+from torchwhy.readers.recording.device_notes import DeviceNotes
+from torchwhy.readers.recording.device_time import on_device_clock
 from torchwhy.readers.traces.intervals import Intervals
 
 KERNELS = {"kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"}
+POLL_S = 0.01
 CALLS = {"cuda_runtime", "cuda_driver", "runtime"}
 
 
+@cache
 def read(path):
     raw = path.read_bytes()
     events = json.loads(gzip.decompress(raw) if raw[:2] == b"\x1f\x8b" else raw, strict=False)["traceEvents"]
@@ -33,7 +43,16 @@ def read(path):
     return sorted((event for event in events if event["cat"] != "gpu_user_annotation"), key=lambda one: one["times"])
 
 
-def replay(path):
+def as_read(timeline, steps, record):
+    """The one window that a reader would make of it."""
+    spans = {span.id: Span(span.name, span.phase, span.scope) for span in timeline.spans}
+    notes = DeviceNotes(spans)
+    notes.take(0, record, ())
+    on_host = Window(steps, 0, {span: Timing(1, timeline.seconds[number]) for number, span in spans.items()})
+    return on_device_clock([on_host], notes.by_place(int))[0][0]
+
+
+def replay(path, seed=0):
     events = read(path)
     steps = [event for event in events if event["name"].startswith("ProfilerStep#")]
     launched = {one["args"].get("correlation"): one["times"][0] for one in events if one["cat"] in CALLS}
@@ -57,11 +76,17 @@ def replay(path):
         def elapsed_time(self, other):
             return (other.at - self.at) * 1000
 
-    timeline = Timeline()
+    def is_busy():
+        launched_before = bisect.bisect_left(queue, (now,))
+        return bool(launched_before) and ends[launched_before - 1] > now
+
+    timeline = Timeline(first)
     timeline.clock = lambda: now
     model, data = timeline.root("model", "forward", "step"), timeline.root("fetch", "data", "step")
     timeline.current = model
-    clock = DeviceClock(timeline, Event)
+    loop = SimpleNamespace(timeline=timeline, steps=0, inspected=False)
+    clock = DeviceClock(loop, SimpleNamespace(written=0), Event)
+    training_stream = SimpleNamespace(query=lambda: not is_busy())
     inside = [one for one in events if first <= one["times"][0] < last and one["tid"] == steps[0]["tid"]]
     fetches = [one["times"] for one in inside if one["name"].startswith("enumerate(DataLoader)")]
     waits = [one["times"] for one in inside if one["cat"] in CALLS and "Synchronize" in one["name"]]
@@ -76,26 +101,35 @@ def replay(path):
         (model.child("backward", "backward"), [(one[0][0], one[-1][1]) for one in passes if one]),
     ):
         moves += [move for start, end in stretches for move in ((start, 2, span), (end, 1, model))]
+    pauses = iter(partial(random.Random(seed).uniform, POLL_S / 2, 3 * POLL_S / 2), None)
+    moments = itertools.takewhile(lambda moment: moment < last, itertools.accumulate(pauses, initial=first))
+    moves += [*((moment, 3, "poll") for moment in moments), (last, 4, model)]
+    polls = []
     for now, _, span in sorted(moves, key=lambda move: move[:2]):  # noqa: B007
-        clock.begin_step("stream") if span is None else clock.switch(span)
-    now = last
-    clock.switch(model)
+        if span == "poll":
+            polls.append([timeline.current.id, *((0, POLL_S) if is_busy() else (POLL_S, 0))])
+            continue
+        timeline.switch(span or timeline.current)
+        clock.begin_step(training_stream) if span is None else clock.switch(span, None)
     now = max(last, ends[-1])
-    clock.begin_step("stream")
-    times = {timeline.spans[span]: rest for span, *rest in clock.take()["device"]}
+    clock.end_window()
+    window = as_read(timeline, len(steps), {"polls": polls, "on_device": clock.take()})
+    polled_idle = {span.name: timing.seconds for span, timing in window.spans.items() if not span.on_device}
     idle = Intervals([(first, last)]) - Intervals(times for _, times in queue)
     return {
         "steps_s": last - first,
-        "fetching_s": times.get(data, [0.0])[0],
-        "idle_for_data_s": times.get(data, [0.0])[-1],
+        "fetching_s": timeline.seconds[data.id],
+        "idle_for_data_s": polled_idle["fetch"],
         "true_idle_for_data_s": (idle & Intervals(fetches)).length(),
-        "caught_up_s": sum(rest[-1] for rest in times.values()),
+        "idle_s": sum(polled_idle.values()),
         "true_idle_s": idle.length(),
     }
 
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or sys.exit(__doc__):
-        figures = replay(Path(name))
-        shown = ", ".join(f"{key} {value:.4f}" for key, value in figures.items()) if figures else "no steps or kernels"
-        print(f"{Path(name).name}: {shown}")
+        draws = [replay(Path(name), seed) for seed in range(20)]
+        print(f"{Path(name).name}:{'' if draws[0] else ' no steps or kernels'}")
+        for key in draws[0] or ():
+            values = [draw[key] for draw in draws]
+            print(f"  {key:<22} {statistics.fmean(values):.4f} ({min(values):.4f} to {max(values):.4f})")

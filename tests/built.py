@@ -16,11 +16,12 @@ from built_parts import AUTOGRAD, BACKWARD, FORWARD, MODULE, PLAIN, SGD, STARTUP
 
 from torchwhy.model import Frame, Location, Rank, Run, Sample, Span, Timing, Window
 from torchwhy.model.inspection import Inspection, Line, Operator
-from torchwhy.model.run import DeviceTiming, by_phase
+from torchwhy.model.run import by_phase
 from torchwhy.rules import diagnose
 
 FILE = "/job/train.py"
 WARM_UP = 3
+_WORK_ON_A_GPU = {phase: Span("on the device", phase, "step") for phase in ("forward", "backward", "optimizer")}
 
 
 @dataclass(frozen=True)
@@ -160,18 +161,27 @@ def _model(ms):
 
 
 def _window(activities, stacks, step, timed_gpu, hits=1):
-    spans, device, samples = {}, {}, []
-    for one in activities:
-        seconds = one.ms(step) / 1000
-        if not seconds:
-            continue
-        total_s = seconds + spans.get(one.span, Timing(0, 0.0)).seconds
-        idle_s = seconds * (1 - one.gpu_busy) + device.get(one.span, DeviceTiming(0.0, 0.0, 0.0)).idle_s
-        spans[one.span] = Timing(one.calls, total_s)
-        device[one.span] = DeviceTiming(total_s, total_s, idle_s)
-        if one.stack:
-            samples.append(Sample(one.span, stacks[one], one.state, seconds, hits))
-    return Window(0, 0, spans, tuple(samples), timed_steps=int(timed_gpu), device=device if timed_gpu else {})
+    timed = [(one, one.ms(step) / 1000) for one in activities]
+    window = _spent([(one.span, stacks[one], one.state, seconds, one.calls) for one, seconds in timed if seconds], hits)
+    if not timed_gpu:
+        return window
+    pieces = []
+    for one, seconds in timed:
+        busy_s = 0.0 if one.span.waits_for == "ranks" else seconds * one.gpu_busy
+        pieces += [(one.span, stacks[one], one.state, seconds - busy_s, one.calls)] if seconds else []
+        # The work that the host waits for is the forward pass's.
+        work = _WORK_ON_A_GPU.get(one.span.phase, _WORK_ON_A_GPU["forward"])
+        pieces += [(work, (), "device", busy_s, 0)] if busy_s else []
+    return replace(_spent(pieces, hits), timed_steps=1, host_spans=window.spans, host_samples=window.samples)
+
+
+def _spent(pieces, hits):
+    spans, samples = {}, []
+    for span, stack, state, seconds, calls in pieces:
+        spans[span] = Timing(calls, seconds + spans.get(span, Timing(0, 0.0)).seconds)
+        if seconds and (stack or span.on_device):
+            samples.append(Sample(span, stack, state, seconds, hits if stack else 0))
+    return Window(0, 0, spans, tuple(samples))
 
 
 def _without_none(facts):

@@ -49,6 +49,40 @@ def reduces_twice(ms, under):
     return two_ranks(waits, signs={"reductions_per_update": 2}, under=under)
 
 
+@case("allocator-retries", 5, None, "suspected")
+def retries(ms, under):
+    return build(spend(FORWARD, ms), counters=lambda step: {"device_retries": step}, timed_gpu=True, under=under)
+
+
+@case("blocking-copy", 10, "batch = batch.to(device)")
+def copies_to_the_gpu(ms, under):
+    line = "batch = batch.to(device)"
+    wait = spend(parts.COPY, 40, line, state="native", gpu_busy=1)
+    return build(wait, spend(REST, ms), origins={parts.COPY.name: line}, timed_gpu=True, under=under)
+
+
+@case("exposed-communication", 15, "loss.backward()")
+def waits_for_gradients(ms, under):
+    return two_ranks(spend(REDUCE, ms, "loss.backward()", state="native"), timed_gpu=True, under=under)
+
+
+@case("launch-blocking", 5, None, "suspected")
+def waits_for_each_kernel(ms, under):
+    return build(spend(FORWARD, ms), settings={"env.CUDA_LAUNCH_BLOCKING": "1"}, timed_gpu=True, under=under)
+
+
+@case("launch-bound", 30, "loss = model(batch)")
+def launches(ms, under, **options):
+    seen = inspected("loss = model(batch)", operators=(operator("linear", (8, 16), calls=3000),))
+    launching = spend(FORWARD, ms, "loss = model(batch)", MODULE, state="native")
+    return build(launching, inspect=seen, timed_gpu=True, under=under, **options)
+
+
+@case("small-batch", 30, "DataLoader(")
+def leaves_the_gpu_empty(ms, under):
+    return launches(ms, under, settings={"gpu.memory_bytes": 40e9}, counters=lambda _: {"device_peak_bytes": 1e9})
+
+
 @case("anomaly-detection", 5, "torch.autograd.set_detect_anomaly(True)")
 def saves_tracebacks(ms, under):
     tracebacks = spend(FORWARD, ms, "loss = model(batch)", MODULE, parts.TRACEBACK)

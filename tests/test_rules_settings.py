@@ -184,10 +184,9 @@ class TestHostSync:
         run = build(reading, spend(REST, 20), source=source, timed_gpu=True, under=LIGHTNING)
         assert only_finding(run, "host-sync", source).fix.startswith("Lightning reads each prog_bar=True value")
 
-    def test_idle_time_among_the_launches_is_an_upper_bound(self):
-        (finding,) = build(spend(READ, 40, gpu_busy=1), spend(FORWARD, 20), timed_gpu=True).findings
-        assert (finding.cause, finding.grade) == ("host-sync", "suspected")
-        assert finding.evidence.endswith("kept waiting for up to 20.0 ms.")
+    def test_it_costs_no_more_than_the_host_waited(self):
+        (finding,) = build(spend(READ, 12, gpu_busy=1), spend(FORWARD, 20), timed_gpu=True).findings
+        assert (finding.cause, finding.step_cost_s) == ("host-sync", pytest.approx(0.012))
 
     def test_not_a_rare_read_nor_one_that_leaves_the_gpu_busy(self):
         assert causes(build(spend(READ, every(4, 160), gpu_busy=1), spend(REST, 20), timed_gpu=True)) == []

@@ -66,6 +66,9 @@ class HuggingFace(PyTorch):
             case "non_blocking" if fix.location is None or fix.location.module:
                 words = 'Pass accelerator_config={"non_blocking": True} to TrainingArguments, with pinned memory.'
                 return replace(fix, template=words)
+            case "batch_size" if not self._is_the_users(self.run.origins.get(Origin.LOADER)):
+                name = "per_device_train_batch_size"
+                return replace(fix, name=name, location=self._argument(name))
             case "validation_interval":
                 return self._less_often(fix, "eval", ", or evaluate on a part of the set")
             # The line of these two comes from a search of the source, which may find the argument itself.

@@ -68,7 +68,7 @@ def _conditions(run: Run, crowded: bool) -> Iterator[str]:
         yield f"This is a debug configuration ({', '.join(on)}), so a real run may spend its time differently."
     steady = warmup.split(run).steady
     waiting = share_waiting_for_core(steady)
-    if waiting >= _KEPT_WAITING and not crowded:
+    if waiting >= _KEPT_WAITING and not crowded and run.limited_by != "device":
         why = _why_no_core(cores.load(run, steady), waiting)
         yield f"{'Training' if run.trains else 'The loop'} waited for a core {percent(waiting)} of the time. {why}"
     yield from _training_threads(run)

@@ -1,7 +1,7 @@
 """The GPU's memory is nearly full or in pieces, and torch's allocator keeps having to start afresh.
 
 When it cannot get memory, it waits for the GPU, hands back all that it has cached, and tries again. The rule reads
-torch's count of those retries, and needs one in every ten steps after warm-up. The cost is at most the GPU's idle time
+torch's count of those retries, and needs one in every ten steps after warm-up. The time at stake is the GPU's idle time
 in the model's phases. If that is small, there is only a warning.
 """
 
@@ -38,9 +38,7 @@ def _fix(run: Run) -> str:
 def check(evidence: Evidence) -> Claims:
     if evidence.run.device_phases and (retries := _retries(evidence.steady_windows)):
         text, pieces = f"{retries} Each time it waits for the GPU and empties its cache.", among_launches(evidence)
-        yield Claim(
-            "The GPU's allocator keeps retrying", text, Advice(_fix(evidence.run)), None, pieces, suspected=True
-        )
+        yield Claim("The GPU's allocator keeps retrying", text, Advice(_fix(evidence.run)), None, pieces, unpriced=True)
 
 
 def warn(run: Run, found: bool) -> Iterator[str]:

@@ -34,8 +34,8 @@ def check(evidence: Evidence) -> Claims:
     after = after if after_s > own_s / 10 else []
     if not seconds([*own, *after]):
         return
-    text = f"A step makes {counted(max(1, sum(one.calls for one in copies)), 'such copy', 'such copies')}"
-    text += f" and waits {duration(waited_s(copies))} in them."
+    text = f"A step makes {counted(max(1, sum(one.calls for one in copies)), 'copy', 'copies')} to the GPU"
+    text += f" and waits {duration(waited_s(copies))}."
     if own_s > after_s / 10:
         text += f" Copying {size(max(sizes.values()))} or more from pageable memory takes {duration(own_s)}."
     if after:
@@ -51,7 +51,7 @@ def check(evidence: Evidence) -> Claims:
 def _fix(evidence: Evidence, copy: Wait) -> Fix:
     if copy.name.startswith(SpanName.PINNED_COPY):
         return SetOption("non_blocking", True, _NON_BLOCKING)
-    pin = "Pin the tensor once with pin_memory(), or keep it on the GPU"
+    pin = "Pin its source once with pin_memory(), or keep it on the GPU"
     if evidence.run.settings.get(Setting.LOADER_PIN_MEMORY) is False:
         pin = "If it is a batch, pass pin_memory=True to the DataLoader; otherwise pin it once, or keep it on the GPU"
     if copy.name.startswith(SpanName.NON_BLOCKING_COPY):

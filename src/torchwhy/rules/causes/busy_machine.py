@@ -5,6 +5,7 @@ held it back. The CPUs that it may use must have been 80% busy, and 30% of their
 than the job's ranks, its other processes that use torch, and the workers that `multiprocessing` started for them. Any
 other program that the script starts counts as another. With less evidence, as in a child of `multiprocessing`, there is
 only a warning. The wait stretches every part of a step, so this finding takes no time from the others, and comes last.
+It is no finding where a GPU limits the step.
 """
 
 from ...analysis.cores import load
@@ -22,7 +23,7 @@ _FIX = Advice("See what else is running, as with top. Stop it, or train on cores
 
 def check(evidence: Evidence) -> Claims:
     waiting, used = share_waiting_for_core(evidence.steady_windows), load(evidence.run, evidence.steady_windows)
-    if used is None or waiting - used.throttled < _KEPT_WAITING:
+    if used is None or waiting - used.throttled < _KEPT_WAITING or evidence.run.limited_by == "device":
         return
     if used.busy >= _FULL * used.cpus and used.others >= _TAKEN * used.cpus:
         text = (

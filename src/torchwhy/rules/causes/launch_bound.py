@@ -11,7 +11,7 @@ from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _FIX = Advice(
     'Launch less: use torch.compile(mode="reduce-overhead") or a CUDA graph, and a fused optimizer. '
-    "A larger batch would take little more time."
+    "Or give each launch more work, with a larger batch."
 )
 
 

@@ -5,16 +5,16 @@ memory. The cost is the GPU's idle time between launches, which a larger batch w
 part of the GPU counts as work, so a small batch with long kernels is not found.
 """
 
-from ...model.fix import Advice
+from ...model.fix import SetOption
 from ...model.units import counted, size
-from ...probe.schema import Counter, Setting, Work
+from ...probe.schema import Counter, Origin, Setting, Work
 from ..evidence.launches import launches
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _SMALL = 64
 _ROOM_TO_GROW = 0.25
-_FIX = Advice(
-    "Raise the batch size, and tune the learning rate for it. To keep the batch, launch less: use "
+_WORDS = (
+    "Raise $name, and tune the learning rate for it. To keep the batch, launch less: use "
     'torch.compile(mode="reduce-overhead") or a CUDA graph.'
 )
 
@@ -26,8 +26,9 @@ def check(evidence: Evidence) -> Claims:
     has_room = isinstance(batch, int) and batch <= _SMALL and 0 < peak < _ROOM_TO_GROW * memory
     if has_room and (found := launches(evidence)) and found.counted:
         text = f"A batch of {counted(batch or 0, 'sample')} uses {size(peak)} of its {size(memory)}. {found.text}"
-        line = evidence.code.argument(evidence.framework.loader_line(), "batch_size")
-        yield Claim("The batch is too small to fill the GPU", text, _FIX, line, found.slices, changes_results=True)
+        line = evidence.code.argument(run.origins.get(Origin.LOADER), "batch_size")
+        fix = SetOption("batch_size", None, _WORDS)
+        yield Claim("The batch is too small to fill the GPU", text, fix, line, found.slices, changes_results=True)
 
 
 RULE = Rule("small-batch", Turn.TOO_LITTLE_WORK, check, least_share=0.3, sampled=False)
