@@ -17,6 +17,7 @@ from .device_notes import WindowNotes
 # What a timed step or a window's polls count for in an estimate, against the next.
 _FADING = 0.95
 _MANY_STEPS_BEHIND = 0.1
+_OLDER = "An older torchwhy recorded this. It missed some GPU idle time, and billed queued work to later phases."
 _UNKNOWN_WORK = Span(SpanName.ON_DEVICE, Phase.OTHER, Scope.STEP)
 
 
@@ -34,6 +35,8 @@ def on_device_clock(windows: list[Window], notes: Mapping[int, WindowNotes]) -> 
         else:
             result.append(clock.left_behind(window))
             behind += window.steps
+    if any(one.older for one in notes.values()):
+        return result, [_OLDER]
     if behind <= _MANY_STEPS_BEHIND * sum(window.steps for window in windows) + 2:
         return result, []
     return result, [f"The GPU was {counted(behind, 'step')} behind when the recording ended. Those are not timed."]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ...analysis.ledger import Slice
 from ...model.run import MODEL_PHASES
 from ...model.units import counted, duration
+from ...probe.schema import Phase
 from .recording import Evidence
 from .waits import among_launches, device_waits, waited_s
 
@@ -28,8 +29,9 @@ def launches(evidence: Evidence) -> Launches | None:
     busy_s = sum(run.device_phases.get(phase, 0.0) - run.device_idle.get(phase, 0.0) for phase in MODEL_PHASES)
     text = f"In the model's phases the GPU works {duration(busy_s)} a step, and is idle for {duration(idle_s)}"
     steps = evidence.inside.steps
-    if steps is None or "compile" in run.phases:
-        return Launches(pieces, f"{text}.", counted=False)
+    if steps is None or Phase.COMPILE in run.phases:
+        # A run that is still compiling has its first runs of new graphs in that time.
+        return None if Phase.COMPILE in evidence.steady.phases else Launches(pieces, f"{text}.", counted=False)
     operators = sum(one.calls for line in steps.lines for one in line.operators)
     if steps.whole and idle_s > _MOST_FOR_AN_OPERATOR_S * operators:
         return None
