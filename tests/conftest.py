@@ -12,6 +12,8 @@ from torchwhy.probe.inspection import inspection
 from torchwhy.probe.sampler import Sampler
 from torchwhy.readers.recording.process_file import _Reader
 
+pytest.register_assert_rewrite("gpu.checks")
+
 # A hook that fails raises, here and in every process that the tests start.
 os.environ[records.ENV_STRICT] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -36,13 +38,14 @@ inspection._MOST_ADDED_S = 600.0
 
 # Each worker takes a whole file at a time. The slowest go first, so that the workers finish together.
 SLOWEST_FILES = (
-    "test_prove.py", "test_run_command.py", "test_ranks.py", "test_faults_processes.py", "test_lightning.py",
-    "test_real_causes.py", "test_docs.py", "test_other_trainers.py", "test_race.py", "test_real_facts.py",
+    "test_prove.py", "test_gpu_loops.py", "test_run_command.py", "test_ranks.py", "test_faults_processes.py",
+    "test_lightning.py", "test_real_causes.py", "test_docs.py", "test_other_trainers.py", "test_race.py",
+    "test_real_facts.py", "test_gpu_ranks.py", "test_gpu_trainers.py",
 )  # fmt: skip
 # These diagnose real jobs by the wall clock, which a burst of other work can upset. Tests of safety get one try.
 WALL_CLOCK_FILES = (
     "test_real_causes.py", "test_real_facts.py", "test_real_owners.py", "test_real_waste.py", "test_threads.py",
-    "test_ranks.py",
+    "test_ranks.py", "test_gpu_loops.py", "test_gpu_trainers.py", "test_gpu_ranks.py", "test_gpu_stand_in.py",
 )  # fmt: skip
 
 

@@ -1,0 +1,233 @@
+"""Plain loops on a GPU, real or the stand-in: each report is held against the truth of the same run."""
+
+import pytest
+from gpu.checks import TOLERANCE, check_cause, check_sound, check_times, findings, model_phases, step_phases
+from gpu.install import REAL
+from gpu.recorder import Recorder, under_the_command
+from pytest import approx
+
+# The seconds a step that each loop plants in each phase.
+SOUND = {
+    "reads_loss": model_phases(0.032),
+    "reads_loss_for_long": model_phases(0.032),
+    "prints_loss": model_phases(0.04),
+    "waits_in_a_copy": model_phases(0.032),
+    "on_a_side_stream": model_phases(0.032),
+    "offloads_optimizer": model_phases(0.04),
+    "offloads_inside_optimizer": model_phases(0.04),
+    "never_waits": model_phases(0.032),
+    "fills_the_queue": model_phases(0.032),
+    "fills_the_queue_for_long": model_phases(0.012),
+    "ends_without_waiting": model_phases(0.032),
+    "saves_checkpoints": model_phases(0.032),
+    "validates_briefly": model_phases(0.032),
+    "many_kernels": model_phases(0.032),
+    "many_kernels_and_validation": model_phases(0.032),
+    "hidden_host_work": model_phases(0.04),
+    "scales_gradients_fused": model_phases(0.04),
+    "small_pinned_copy": model_phases(0.04),
+}
+# The host's work is only a loss because the read keeps it from overlapping, so mending either is a cure.
+PYTHON_OR_READ = {"hot-code": "compute_in_python", "host-sync": "loss.item()"}
+
+
+@pytest.fixture(scope="module")
+def record(tmp_path_factory):
+    with Recorder("loops", tmp_path_factory.mktemp("loops")) as recorder:
+        yield recorder
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_loop_has_the_devices_times_and_no_finding(record, name):
+    run, truth = record(name)
+    assert truth.steady(run).busy > 0.8
+    check_times(run, truth, SOUND[name])
+    check_sound(run)
+
+
+def test_float32_products_are_offered_tf32_and_bfloat16(record):
+    run, _ = record("reads_loss")
+    offered = " ".join(f"{one.title} {one.change}" for one in run.opportunities)
+    assert "TF32" in offered and "bfloat16" in offered
+
+
+def test_lines_share_the_devices_time(record):
+    run, truth = record("two_lines")
+
+    def seconds(source):
+        return sum(line.step_s for line in run.hottest if line.location and source in (line.location.source or ""))
+
+    check_times(run, truth, {"forward": 0.016, "backward": 0.032})
+    check_sound(run)
+    assert (seconds("self.heavy(hidden)"), seconds("self.light(hidden)")) == approx((0.036, 0.012), rel=0.25)
+
+
+def test_loading_on_the_device_is_not_idle_time(record):
+    run, truth = record("augments_on_the_device")
+    check_times(run, truth, model_phases(0.016, data=0.024))
+    # That loading takes most of the step is true, and may be said. Workers would be no cure.
+    assert [one for one in findings(run) if one.cause != "slow-input" or "num_workers" in one.fix] == []
+
+
+def test_frequent_validation(record):
+    run, truth = record("validates_half_the_time")
+    steady = truth.steady(run)
+    assert steady.validation_s / steady.period_s == approx(0.5, abs=TOLERANCE)
+    check_times(run, truth, model_phases(0.032))
+    check_cause(run, {"frequent-validation": None})
+
+
+def check_replays(run, truth, planted):
+    assert not truth.violations
+    check_times(run, truth, planted)
+    assert "validation" not in run.phases
+
+
+def test_replays_of_a_graph_are_steps(record):
+    run, truth = record("replays_a_graph")
+    check_replays(run, truth, {"graph": 0.032})
+    check_sound(run)
+
+
+def test_a_graph_that_is_captured_in_mid_run(record):
+    run, truth = record("replays_a_late_graph")
+    eager = (12 - run.steady.warmup_steps) / run.steady.steps
+    check_replays(run, truth, model_phases(0.032 * eager, graph=0.032 * (1 - eager)))
+    check_sound(run)
+
+
+def test_a_graph_under_the_command(tmp_path):
+    run, truth = under_the_command("replays_a_graph", tmp_path)
+    check_replays(run, truth, {"graph": 0.032})
+    assert [finding for finding in findings(run) if finding.cause != "slow-startup"] == []
+
+
+def test_slow_input(record):
+    run, truth = record("slow_loader")
+    check_times(run, truth, model_phases(0.032, data=0.032))
+    check_cause(run, {"slow-input": "time.sleep(load_s)"})
+
+
+def test_slow_input_without_a_loader(record):
+    run, truth = record("slow_batches_without_a_loader")
+    check_times(run, truth, model_phases(0.032, data=0.032))
+    check_cause(run, {"slow-input": "time.sleep(0.032)"})
+
+
+def test_python_before_the_forward_pass_is_not_the_devices_work(record):
+    run, truth = record("python_before_forward")
+    check_times(run, truth, model_phases(0.032, forward=0.032))
+    check_cause(run, PYTHON_OR_READ)
+    assert run.limited_by == "host"
+
+
+def test_host_sync(record):
+    run, truth = record("read_before_host_work")
+    check_times(run, truth, model_phases(0.04, other=0.024))
+    check_cause(run, {"host-sync": "loss.item()"}, also=["hot-code"])
+
+
+def test_the_wait_in_grad_scaler_is_named(record):
+    run, truth = record("scales_gradients")
+    check_times(run, truth, model_phases(0.04, other=0.024))
+    finding = check_cause(run, {"host-sync": None}, also=["hot-code"])
+    assert "GradScaler" in f"{finding.title} {finding.evidence} {finding.fix}"
+
+
+def test_launch_bound(record):
+    run, truth = record("tiny_layers")
+    assert truth.steady(run).busy < 0.3
+    check_times(run, truth, {}, all_work_asked_for=False)
+    check_cause(run, {"launch-bound": None})
+
+
+def test_small_batch(record):
+    run, truth = record("tiny_layers_and_batch")
+    check_times(run, truth, {}, all_work_asked_for=False)
+    check_cause(run, {"small-batch": None}, also=["launch-bound"])
+
+
+def test_a_large_copy_from_pageable_memory(record):
+    run, truth = record("large_copy")
+    check_times(run, truth, model_phases(0.032, forward=0.024), all_work_asked_for=False)
+    check_cause(run, {"blocking-copy": 'volume.to("cuda"'})
+
+
+def test_the_same_copy_from_pinned_memory_is_sound(record):
+    run, truth = record("large_pinned_copy")
+    check_times(run, truth, model_phases(0.032), all_work_asked_for=False)
+    check_sound(run)
+
+
+def test_a_small_copy_that_keeps_host_work_from_overlapping(record):
+    run, truth = record("small_copy")
+    check_times(run, truth, model_phases(0.04, forward=0.024))
+    check_cause(run, {"blocking-copy": 'mask.to("cuda"'}, also=["hot-code"])
+
+
+def test_launch_blocking(tmp_path):
+    run, truth = under_the_command("hidden_host_work", tmp_path, CUDA_LAUNCH_BLOCKING="1")
+    check_times(run, truth, model_phases(0.04, other=0.024))
+    check_cause(run, {"launch-blocking": None}, also=["hot-code", "slow-startup"])
+
+
+def test_allocator_retries(record):
+    run, truth = record("retries_allocations")
+    check_times(run, truth, model_phases(0.032, forward=0.024))
+    check_cause(run, {"allocator-retries": None})
+
+
+def test_nvml_is_given_where_it_agrees(record):
+    run, truth = record("python_before_forward_with_nvml")
+    check_times(run, truth, model_phases(0.032, forward=0.032))
+    check_cause(run, PYTHON_OR_READ)
+    # Its first reading looks back to before the loop.
+    assert run.device_utilisation == approx(truth.steady(run).busy, abs=1.5 * TOLERANCE)
+    assert not [warning for warning in run.warnings if "NVML" in warning]
+
+
+def test_nvml_of_a_shared_gpu_is_not_trusted(record):
+    run, truth = record("slow_loader_on_a_shared_gpu")
+    check_times(run, truth, model_phases(0.032, data=0.032))
+    check_cause(run, {"slow-input": "time.sleep(load_s)"})
+    assert run.device_utilisation is None and "NVML" in " ".join(run.warnings)
+
+
+def test_nvml_of_another_gpu_is_not_trusted(record):
+    run, truth = record("nvml_of_another_gpu")
+    check_times(run, truth, model_phases(0.032))
+    check_sound(run)
+    assert run.device_utilisation is None and "NVML" in " ".join(run.warnings)
+
+
+def test_a_gpu_that_is_truly_unused(record):
+    run, _ = record("leaves_the_gpu_unused")
+    check_cause(run, {"unused-accelerator": None})
+    assert run.device_busy is None
+
+
+@pytest.mark.parametrize("name", ["reads_loss", "never_waits"])
+def test_the_probe_makes_no_synchronising_call_and_changes_no_weight(record, name):
+    (run, recorded), plain = record(name), record.unrecorded(name)
+    assert any(window.inspected for window in run.windows)
+    assert recorded.weights and recorded.weights == plain.weights
+    if not REAL:  # There, test_real_gpu.py has torch forbid them.
+        assert recorded.synchronisations == plain.synchronisations > 0
+
+
+@pytest.fixture(scope="module")
+def record_compiled(tmp_path_factory):
+    """A process apart, since torchwhy sees less in one where torch.compile has run."""
+    with Recorder("loops", tmp_path_factory.mktemp("compiled")) as recorder:
+        yield recorder
+
+
+@pytest.mark.parametrize("place", ["cpu", "gpu"])
+def test_compiling_the_backward_pass_is_not_backward(record_compiled, place):
+    run, truth = record_compiled(f"recompiles_on_the_{place}")
+    phases = step_phases(run)
+    assert phases["backward"] < 0.2 * phases["compile"]
+    assert run.steady.phases["compile"] > 4 * 0.25
+    check_cause(run, {"recompilation": None})
+    if place == "gpu":
+        check_times(run, truth, {"forward": 0.025, "compile": 4 * 0.25 / run.steady.steps})
