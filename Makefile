@@ -38,7 +38,7 @@ first-contact: .venv-test/installed
 gpu: .venv-test/installed
 	@.venv-test/bin/python -c "import sys, torch; torch.cuda.is_available() or sys.exit( \
 		f'make gpu needs a real GPU, and torch {torch.__version__} in .venv-test finds none.')"
-	.venv-test/bin/pytest --quiet -rs $(addprefix tests/test_,real_gpu.py gpu_loops.py gpu_trainers.py gpu_ranks.py) $(ARGS)
+	.venv-test/bin/pytest --quiet -rs tests/test_real_gpu.py tests/test_gpu_*.py $(ARGS)
 	.venv-test/bin/python benchmarks/gpu.py
 
 field: .venv-test/installed

@@ -2,31 +2,9 @@
 
 import pytest
 from gpu.checks import TOLERANCE, check_cause, check_sound, check_times, findings, model_phases, step_phases
-from gpu.install import REAL
 from gpu.recorder import Recorder, under_the_command
 from pytest import approx
 
-# The seconds a step that each loop plants in each phase.
-SOUND = {
-    "reads_loss": model_phases(0.032),
-    "reads_loss_for_long": model_phases(0.032),
-    "prints_loss": model_phases(0.04),
-    "waits_in_a_copy": model_phases(0.032),
-    "on_a_side_stream": model_phases(0.032),
-    "offloads_optimizer": model_phases(0.04),
-    "offloads_inside_optimizer": model_phases(0.04),
-    "never_waits": model_phases(0.032),
-    "fills_the_queue": model_phases(0.032),
-    "fills_the_queue_for_long": model_phases(0.012),
-    "ends_without_waiting": model_phases(0.032),
-    "saves_checkpoints": model_phases(0.032),
-    "validates_briefly": model_phases(0.032),
-    "many_kernels": model_phases(0.032),
-    "many_kernels_and_validation": model_phases(0.032),
-    "hidden_host_work": model_phases(0.04),
-    "scales_gradients_fused": model_phases(0.04),
-    "small_pinned_copy": model_phases(0.04),
-}
 # The host's work is only a loss because the read keeps it from overlapping, so mending either is a cure.
 PYTHON_OR_READ = {"hot-code": "compute_in_python", "host-sync": "loss.item()"}
 
@@ -35,38 +13,6 @@ PYTHON_OR_READ = {"hot-code": "compute_in_python", "host-sync": "loss.item()"}
 def record(tmp_path_factory):
     with Recorder("loops", tmp_path_factory.mktemp("loops")) as recorder:
         yield recorder
-
-
-@pytest.mark.parametrize("name", SOUND)
-def test_a_sound_loop_has_the_devices_times_and_no_finding(record, name):
-    run, truth = record(name)
-    assert truth.steady(run).busy > 0.8
-    check_times(run, truth, SOUND[name])
-    check_sound(run)
-
-
-def test_float32_products_are_offered_tf32_and_bfloat16(record):
-    run, _ = record("reads_loss")
-    offered = " ".join(f"{one.title} {one.change}" for one in run.opportunities)
-    assert "TF32" in offered and "bfloat16" in offered
-
-
-def test_lines_share_the_devices_time(record):
-    run, truth = record("two_lines")
-
-    def seconds(source):
-        return sum(line.step_s for line in run.hottest if line.location and source in (line.location.source or ""))
-
-    check_times(run, truth, {"forward": 0.016, "backward": 0.032})
-    check_sound(run)
-    assert (seconds("self.heavy(hidden)"), seconds("self.light(hidden)")) == approx((0.036, 0.012), rel=0.25)
-
-
-def test_loading_on_the_device_is_not_idle_time(record):
-    run, truth = record("augments_on_the_device")
-    check_times(run, truth, model_phases(0.016, data=0.024))
-    # That loading takes most of the step is true, and may be said. Workers would be no cure.
-    assert [one for one in findings(run) if one.cause != "slow-input" or "num_workers" in one.fix] == []
 
 
 def test_frequent_validation(record):
@@ -153,12 +99,6 @@ def test_a_large_copy_from_pageable_memory(record):
     check_cause(run, {"blocking-copy": 'volume.to("cuda"'})
 
 
-def test_the_same_copy_from_pinned_memory_is_sound(record):
-    run, truth = record("large_pinned_copy")
-    check_times(run, truth, model_phases(0.032), all_work_asked_for=False)
-    check_sound(run)
-
-
 def test_a_small_copy_that_keeps_host_work_from_overlapping(record):
     run, truth = record("small_copy")
     check_times(run, truth, model_phases(0.04, forward=0.024))
@@ -193,26 +133,10 @@ def test_nvml_of_a_shared_gpu_is_not_trusted(record):
     assert run.device_utilisation is None and "NVML" in " ".join(run.warnings)
 
 
-def test_nvml_of_another_gpu_is_not_trusted(record):
-    run, truth = record("nvml_of_another_gpu")
-    check_times(run, truth, model_phases(0.032))
-    check_sound(run)
-    assert run.device_utilisation is None and "NVML" in " ".join(run.warnings)
-
-
 def test_a_gpu_that_is_truly_unused(record):
     run, _ = record("leaves_the_gpu_unused")
     check_cause(run, {"unused-accelerator": None})
     assert run.device_busy is None
-
-
-@pytest.mark.parametrize("name", ["reads_loss", "never_waits"])
-def test_the_probe_makes_no_synchronising_call_and_changes_no_weight(record, name):
-    (run, recorded), plain = record(name), record.unrecorded(name)
-    assert any(window.inspected for window in run.windows)
-    assert recorded.weights and recorded.weights == plain.weights
-    if not REAL:  # There, test_real_gpu.py has torch forbid them.
-        assert recorded.synchronisations == plain.synchronisations > 0
 
 
 @pytest.fixture(scope="module")

@@ -13,13 +13,13 @@ def record(tmp_path_factory):
 
 def test_a_progress_bar_is_not_charged_with_the_work_that_it_waits_for(record):
     run, truth = record("lightning")
-    check_times(run, truth, model_phases(0.064))
+    check_times(run, truth, model_phases(0.096))
     check_sound(run)
 
 
 def test_python_in_a_training_step_is_not_the_devices_work(record):
     run, truth = record("lightning_with_python_in_the_step")
-    check_times(run, truth, model_phases(0.064, forward=0.048))
+    check_times(run, truth, model_phases(0.096, forward=0.064))
     check_cause(run, {"hot-code": "compute_in_python", "host-sync": None})
 
 

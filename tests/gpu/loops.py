@@ -29,9 +29,10 @@ def send(*tensors):
 
 
 # ---- The host waits for the device in each step, and nothing is wrong ----
+# After each wait the device idles until the next launch, so the steps are long enough for that not to be a fault.
 
 
-def reads_loss(steps=40, device_s=0.032, load_s=0.0):
+def reads_loss(steps=26, device_s=0.064, load_s=0.0):
     model, optimizer = with_optimizer(network(device_s))
     for inputs, labels in batches(steps, load_s):
         device.mark("step")
@@ -40,13 +41,13 @@ def reads_loss(steps=40, device_s=0.032, load_s=0.0):
     return model
 
 
-reads_loss_for_long = partial(reads_loss, 120)
+reads_loss_for_long = partial(reads_loss, 70, 0.048)
 
 
 def prints_loss():
-    model, optimizer = with_optimizer(network(0.04))
+    model, optimizer = with_optimizer(network(0.096))
     with open(os.devnull, "w") as log:
-        for batch in batches(36):
+        for batch in batches(24):
             device.mark("step")
             loss = learn(model, optimizer, *send(*batch))
             print("loss", loss, file=log)
@@ -54,8 +55,8 @@ def prints_loss():
 
 def waits_in_a_copy():
     """The host's own work is over before the device's, so the blocking copy costs nothing."""
-    model, optimizer = with_optimizer(network(0.032))
-    for inputs, labels in batches(40):
+    model, optimizer = with_optimizer(network(0.064))
+    for inputs, labels in batches(26):
         device.mark("step")
         learn(model, optimizer, inputs.cuda(), labels.cuda())
         time.sleep(0.012)
@@ -82,10 +83,10 @@ def augments_on_the_device():
 
 def offloads_optimizer():
     """As with ZeRO-Offload and FSDP's CPU offload, the optimizer holds copies that are on the CPU."""
-    model = network(0.04).cuda()
+    model = network(0.096).cuda()
     copies = [weight.detach().cpu().requires_grad_() for weight in model.parameters()]
     optimizer = torch.optim.SGD(copies, lr=0.01)
-    for inputs, labels in batches(32):
+    for inputs, labels in batches(24):
         device.mark("step")
         loss = F.cross_entropy(model(inputs.cuda()), labels.cuda())
         model.zero_grad()
@@ -97,7 +98,7 @@ def offloads_optimizer():
 
 def offloads_inside_optimizer():
     """As in DeepSpeed, the optimizer fetches the gradients itself."""
-    model = network(0.04).cuda()
+    model = network(0.096).cuda()
     weights = list(model.parameters())
     copies = [weight.detach().cpu().requires_grad_() for weight in weights]
 
@@ -106,7 +107,7 @@ def offloads_inside_optimizer():
             torch._foreach_add_([copy.data for copy in copies], [one.grad.to("cpu") for one in weights], alpha=-0.01)
 
     optimizer = Offloaded(copies, {})
-    for inputs, labels in batches(32):
+    for inputs, labels in batches(24):
         device.mark("step")
         loss = F.cross_entropy(model(inputs.cuda()), labels.cuda())
         model.zero_grad()
@@ -152,14 +153,14 @@ def never_waits(steps=40, device_s=0.032, drain=True):
 
 
 # The queue holds some 40 of these steps, and then the launches themselves wait.
-fills_the_queue = partial(never_waits, 100)
-fills_the_queue_for_long = partial(never_waits, 400, 0.012)
-ends_without_waiting = partial(never_waits, 100, drain=False)
+fills_the_queue = partial(never_waits, 80)
+fills_the_queue_for_long = partial(never_waits, 300, 0.012)
+ends_without_waiting = partial(never_waits, 70, drain=False)
 
 
 def saves_checkpoints():
     model, optimizer = with_optimizer(network(0.032))
-    for step, batch in enumerate(batches(80), 1):
+    for step, batch in enumerate(batches(60), 1):
         device.mark("step")
         learn(model, optimizer, *send(*batch))
         if step % 20 == 0:
@@ -197,7 +198,7 @@ def in_epochs(epochs, steps, validation_batches=0, read_each=True, small_kernels
     torch.cuda.synchronize()
 
 
-validates_briefly = partial(in_epochs, 4, 20, validation_batches=1)
+validates_briefly = partial(in_epochs, 4, 18, validation_batches=1)
 # 27 forward passes take the device as long as 10 steps.
 validates_half_the_time = partial(in_epochs, 5, 10, validation_batches=27, read_each=False)
 # With so many launches in a step, the host leads by only three steps.
@@ -238,12 +239,12 @@ replays_a_late_graph = partial(replays_a_graph, 12, 3, 24)
 
 # ---- The device waits for the host ----
 
-slow_loader = partial(reads_loss, 50, load_s=0.032)
+slow_loader = partial(reads_loss, 40, 0.032, load_s=0.032)
 
 
-def python_before_forward():
+def python_before_forward(steps=40):
     model, optimizer = with_optimizer(network(0.032))
-    for inputs, labels in batches(50):
+    for inputs, labels in batches(steps):
         device.mark("step")
         compute_in_python(0.032)
         loss = learn(model, optimizer, inputs.cuda(), labels.cuda())
@@ -258,7 +259,7 @@ def slow_batches_without_a_loader():
         time.sleep(0.032)
         return torch.randn(64, 16).cuda(), torch.zeros(64, dtype=torch.long).cuda()
 
-    for _ in range(50):
+    for _ in range(40):
         device.mark("step")
         inputs, labels = get_batch()
         loss = F.cross_entropy(model(inputs), labels)
@@ -271,7 +272,7 @@ def slow_batches_without_a_loader():
 def works_after_the_step(read):
     """The host's work is shorter than the device's, so it is hidden unless something makes the host wait first."""
     model, optimizer = with_optimizer(network(0.04))
-    for batch in batches(44):
+    for batch in batches(32):
         device.mark("step")
         loss = learn(model, optimizer, *send(*batch))
         if read:
@@ -288,7 +289,7 @@ def scales_gradients(fused=False):
     """GradScaler reads whether a gradient overflowed, unless the optimizer is fused and can skip the update itself."""
     model = network(0.04).cuda()
     optimizer, scaler = torch.optim.Adam(model.parameters(), fused=fused), torch.amp.GradScaler(init_scale=1.0)
-    for batch in batches(44):
+    for batch in batches(32):
         device.mark("step")
         inputs, labels = send(*batch)
         loss = F.cross_entropy(model(inputs), labels)
@@ -307,7 +308,7 @@ def tiny_layers(batch_size=256, memory_share=0.8):
     device.use_memory(memory_share)
     layers = [layer for _ in range(100) for layer in (nn.Linear(16, 16), nn.ReLU())]
     model, optimizer = with_optimizer(nn.Sequential(*layers))
-    for batch in batches(60, size=batch_size):
+    for batch in batches(40, size=batch_size):
         device.mark("step")
         learn(model, optimizer, *send(*batch))
     torch.cuda.synchronize()
@@ -320,7 +321,7 @@ def retries_allocations():
     model, optimizer = with_optimizer(network(0.032))
     device.use_memory(0.97)
     device.fragment_memory(retry_s=0.024)
-    for batch in batches(44):
+    for batch in batches(32):
         device.mark("step")
         inputs, labels = send(*batch)
         workspace = torch.empty(1 << 20, device="cuda")
@@ -338,7 +339,7 @@ def large_copy(pinned=False):
     volume = torch.ones(device.floats_copied_in(0.024))
     if pinned:
         volume = volume.pin_memory()
-    for batch in batches(44):
+    for batch in batches(32):
         device.mark("step")
         on_device = volume.to("cuda", non_blocking=True)
         inputs, labels = send(*batch)
@@ -353,7 +354,7 @@ def small_copy(blocking=True):
     """If it blocks, the device has nothing to do during the host's work that follows."""
     model, optimizer = with_optimizer(network(0.04))
     mask = torch.ones(16) if blocking else torch.ones(16).pin_memory()
-    for batch in batches(44):
+    for batch in batches(32):
         device.mark("step")
         inputs, labels = send(*batch)
         on_device = mask.to("cuda", non_blocking=not blocking)
@@ -369,7 +370,7 @@ small_pinned_copy = partial(small_copy, blocking=False)
 
 def python_before_forward_with_nvml():
     device.fake_nvml()
-    python_before_forward()
+    python_before_forward(64)  # NVML is read once a second, and the first readings are of warm-up and the inspection.
 
 
 def slow_loader_on_a_shared_gpu():
@@ -379,7 +380,7 @@ def slow_loader_on_a_shared_gpu():
 
 def nvml_of_another_gpu():
     device.fake_nvml(0)
-    reads_loss(100)
+    reads_loss(40)
 
 
 # ---- Against the CPU ----

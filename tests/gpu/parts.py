@@ -26,7 +26,7 @@ def batches(count, load_s=0.0, size=64):
             time.sleep(load_s)
         return batch
 
-    return DataLoader(range(count), collate_fn=collate)
+    return DataLoader(range(count * size), batch_size=size, collate_fn=collate)
 
 
 def compute_in_python(seconds):

@@ -18,7 +18,7 @@ def nothing(_step, _loss=None):
 
 def train(before=nothing, after=nothing, device_s=0.032, reduce_s=0.001):
     model, optimizer = with_optimizer(device.parallel(network(device_s).cuda(), reduce_s))
-    for step, (inputs, labels) in enumerate(batches(40)):
+    for step, (inputs, labels) in enumerate(batches(32)):
         device.mark("step")
         before(step)
         inputs, labels = inputs.cuda(), labels.cuda()
@@ -30,7 +30,7 @@ def train(before=nothing, after=nothing, device_s=0.032, reduce_s=0.001):
     loss.item()
 
 
-even_ranks = train
+even_ranks = partial(train, device_s=0.064)
 long_reduction = partial(train, reduce_s=0.032)
 one_slow_gpu = partial(train, device_s=0.064 if RANK == 1 else 0.032)
 

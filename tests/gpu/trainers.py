@@ -17,7 +17,7 @@ from gpu.parts import batches, compute_in_python, network
 class Classifier(L.LightningModule):
     def __init__(self, python_s):
         super().__init__()
-        self.network, self.python_s = network(0.064), python_s
+        self.network, self.python_s = network(0.096), python_s
 
     def training_step(self, batch):
         device.mark("step")
@@ -36,10 +36,10 @@ def lightning(python_s=0.0):
     """The progress bar reads the loss in each step, so that is where the host waits."""
     options = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
     trainer = L.Trainer(accelerator="cuda", devices=1, max_epochs=1, callbacks=[TQDMProgressBar()], **options)
-    trainer.fit(Classifier(python_s), batches(36))
+    trainer.fit(Classifier(python_s), batches(24))
 
 
-lightning_with_python_in_the_step = partial(lightning, 0.048)
+lightning_with_python_in_the_step = partial(lightning, 0.064)
 
 
 class WithLoss(torch.nn.Module):
@@ -67,7 +67,7 @@ def hugging_face(nan_filter=True):
         disable_tqdm=True,
         logging_nan_inf_filter=nan_filter,
     )
-    samples = [{"inputs": torch.randn(16), "labels": 0} for _ in range(8 * 40)]
+    samples = [{"inputs": torch.randn(16), "labels": 0} for _ in range(8 * 32)]
     Trainer(WithLoss(), arguments, train_dataset=samples, callbacks=[HostWork()]).train()
 
 
