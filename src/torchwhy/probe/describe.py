@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, Iterable, Iterator, NamedTuple
 
 from .interrupts import ignoring
-from .passive import MISSING, attribute, is_a, items_in, plain, unseen
+from .passive import MISSING, ByIdentity, attribute, is_a, items_in, plain, unseen
 from .records import SPEED_VARIABLES
 from .schema import Family, Setting, Work
 
@@ -29,6 +29,8 @@ _TORCH_STATE = {
 }
 _LOADER_OPTIONS = ("batch_size", "num_workers", "persistent_workers", "prefetch_factor", "pin_memory", "drop_last")
 _MOST_TENSORS = 16
+# For an optimizer that a library has given shards or copies of the weights: a weak reference to their model.
+MODEL_BEHIND = ByIdentity()
 
 
 class _Weight(NamedTuple):
@@ -151,6 +153,11 @@ def weights_of_optimizers(optimizers: Iterable[object]) -> list[Any]:
     return [weight for group in groups if is_a(group, dict) for weight in items_in(dict.get(group, "params"))]
 
 
+def weights_trained_by(optimizer: object) -> list[Any]:
+    model = MODEL_BEHIND.get(optimizer)
+    return weights_of_optimizers([optimizer]) if model is None else weights_of_module(model())
+
+
 def weights_of_module(module: object) -> list[Any]:
     """Not `parameters()`, which a subclass may override."""
     return [weight for one in _modules_in(module) for weight in items_in(attribute(one, "_parameters"))]
@@ -204,7 +211,8 @@ def _weight(torch: Any, weight: Any) -> _Weight:
     # A subclass can stand for a tensor on another device.
     said = None if type(weight) is torch.nn.Parameter else attribute(weight, "device")
     device = said if type(said) is torch.device else base.device.__get__(weight)
-    return _Weight(base.requires_grad.__get__(weight), base.numel(weight), plain(base.dtype.__get__(weight)), device)
+    size = base.numel(weight) or attribute(weight, "ds_numel", 0)  # DeepSpeed empties a weight between its uses.
+    return _Weight(base.requires_grad.__get__(weight), size, plain(base.dtype.__get__(weight)), device)
 
 
 def size_in_bytes(torch: Any, tensor: object) -> int:

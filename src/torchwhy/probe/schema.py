@@ -231,11 +231,14 @@ class SpanKind:
     CALLBACK = "[Callback]"
     LOGGER = "[Logger]"
     TRAINER = "[Trainer]"  # Lightning's own work on metrics.
-    COLLECTIVE = "[Collective]"  # One that the script asked for, and not DDP or FSDP.
+    COLLECTIVE = "[Collective]"  # One that the script asked for, and not one of the next five.
     DDP = "[DDP]"
     FSDP = "[FSDP]"
+    DTENSOR = "[DTensor]"
+    DEEPSPEED = "[DeepSpeed]"
+    COMPILED = "[Compiled]"  # A collective inside a graph of torch.compile's.
     READBACK = "[Readback]"  # The host waits for the device.
-    WAITS_FOR_RANKS = (COLLECTIVE, DDP, FSDP)
+    WAITS_FOR_RANKS = (COLLECTIVE, DDP, FSDP, DTENSOR, DEEPSPEED, COMPILED)
     WAITS = (*WAITS_FOR_RANKS, READBACK)
 
 
@@ -270,6 +273,7 @@ class SpanName:
     TORCH_SAVE = "torch.save"
     TRAINER_SAVE = "Trainer.save_checkpoint"
     FABRIC_SAVE = "Fabric.save"
+    DEEPSPEED_SAVE = "DeepSpeedEngine.save_checkpoint"
     SAFETENSORS_SAVE = "safetensors.save_file"
     ACCELERATOR_SAVE_STATE = "Accelerator.save_state"
     ACCELERATOR_SAVE_MODEL = "Accelerator.save_model"

@@ -60,12 +60,12 @@ class Session:
     def _hook_torch(self, _torch: Any) -> None:
         recorder, patcher = self.recorder, self._patcher
         hooks = self.torch_hooks = TorchHooks(recorder, patcher)
-        patcher.guard("its hooks on collectives", CollectiveHooks)(recorder, patcher, hooks)
+        collectives = patcher.guard("its hooks on collectives", CollectiveHooks)(recorder, patcher, hooks)
         self.operators = OperatorHooks(recorder, patcher, hooks.step_watcher)
         hooks.inspector.enabled &= self._inspect
         hooks.inspector.must_wait = self.operators.is_wanted
         self._when_imported("torch._dynamo", partial(dynamo.install, recorder, patcher, hooks))
-        tools = Tools(recorder, patcher, hooks.loaders, hooks.stages, hooks.untraceable)
+        tools = Tools(recorder, patcher, hooks.loaders, hooks.stages, hooks.untraceable, collectives)
         for library in LIBRARIES.values():
             for name in library.modules:
                 self._when_imported(name, partial(self._hook_library, library, tools))

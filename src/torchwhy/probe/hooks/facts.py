@@ -93,7 +93,8 @@ class JobFacts(Hooks):
         optimizers = list(filter(self.stages.is_current, self.optimizers.keys())) or self.optimizers.keys()
         if optimizers:
             work[Work.OPTIMIZERS] = sorted(type(optimizer).__name__ for optimizer in optimizers)
-            facts, indices = describe.parameters(self._torch, describe.weights_of_optimizers(optimizers))
+            weights = [weight for optimizer in optimizers for weight in describe.weights_trained_by(optimizer)]
+            facts, indices = describe.parameters(self._torch, weights)
             work.update(facts)
             self._follow_gpu(indices.pop() if len(indices) == 1 and "cuda" in facts.get(Work.DEVICE, "") else None)
         elif self._torch.cuda.is_initialized():  # A compiled optimizer hides its parameters.

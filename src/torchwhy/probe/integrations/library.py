@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Mapping, NamedTuple
 
+from ..hooks.collectives import CollectiveHooks
 from ..hooks.loaders import LoaderHooks
 from ..hooks.patching import Patcher
 from ..hooks.saves import SaveTimer
@@ -32,6 +33,7 @@ class Tools(NamedTuple):
     loaders: LoaderHooks
     stages: StageFinder
     untraceable: UntraceableHooks
+    collectives: CollectiveHooks | None  # None if they could not be hooked.
 
     def time_action(self, owner: type, name: str, label: str) -> None:
         """For a method that steps an environment, or generates."""
