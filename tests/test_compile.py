@@ -53,6 +53,23 @@ def test_recording_changes_nothing_that_is_compiled(style):
     assert "compile" not in run.result.steady.phases
 
 
+def test_what_the_probe_calls_is_not_compiled():
+    """dynamo passes over a container of torch's, and then tries each frame that runs inside it."""
+
+    def frames_tried():
+        torch._dynamo.reset()
+        torch._dynamo.utils.counters.clear()
+        model = nn.Sequential(nn.Sequential(nn.Linear(4, 1)))
+        model.compile(backend="eager")
+        for batch in DataLoader(torch.randn(12, 4), batch_size=2):
+            model(batch).sum().backward()
+        return dict(torch._dynamo.utils.counters["frames"])
+
+    alone = frames_tried()
+    with torchwhy.record():
+        assert frames_tried() == alone
+
+
 def scripted_backward(loss: torch.Tensor):
     torch.autograd.backward([loss])
 

@@ -13,6 +13,9 @@ from ..timeline import Span
 from . import patching
 from .pytorch import TorchHooks
 
+# Their functions are Python, which dynamo would try to compile too.
+_CALLED_BY_THE_PROBE = ("dis", "inspect", "collections")
+
 
 def install(recorder: Recorder, patcher: patching.Patcher, hooks: TorchHooks, dynamo: Any) -> None:
     compiler = getattr(sys.modules["torch"], "compiler", None)
@@ -78,11 +81,12 @@ def _note_recompilation(recorder: Recorder, dynamo: Any) -> None:
 def _probe_code() -> Iterator[CodeType]:
     package = __name__.rpartition(".hooks.")[0] + "."
     for name, module in list(sys.modules.items()):
-        if name.startswith(package) or name == "dis":  # The probe calls its generators, which dynamo would try.
+        if name.startswith(package) or name in _CALLED_BY_THE_PROBE:
             for value in list(vars(module).values()):
                 if getattr(value, "__module__", None) == name:
                     for member in vars(value).values() if isinstance(value, type) else [value]:
-                        yield from _nested(getattr(getattr(member, "fget", member), "__code__", None))
+                        function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+                        yield from _nested(getattr(function, "__code__", None))
 
 
 def _nested(code: object) -> Iterator[CodeType]:
