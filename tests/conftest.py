@@ -42,7 +42,7 @@ SLOWEST_FILES = (
 # These diagnose real jobs by the wall clock, which a burst of other work can upset. Tests of safety get one try.
 WALL_CLOCK_FILES = (
     "test_real_causes.py", "test_real_facts.py", "test_real_owners.py", "test_real_waste.py", "test_threads.py",
-    "test_ranks.py",
+    "test_ranks.py", "test_sharded.py",
 )  # fmt: skip
 
 

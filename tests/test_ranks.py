@@ -50,14 +50,19 @@ def outputs(processes):
             process.terminate()
 
 
+def run_pair(folder, script, *names):
+    meeting = {"WORLD_SIZE": "2", "LOCAL_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    command = (sys.executable, JOBS / script, *names)
+    ranks = [start(*command, cwd=folder, RANK=rank, LOCAL_RANK=rank, **meeting) for rank in "01"]
+    printed = outputs(ranks)
+    assert [rank.returncode for rank in ranks] == [0, 0], printed
+    return printed
+
+
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    meeting = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    command = (sys.executable, JOBS / "ranks.py", *FAULTS, "compiled")
-    ranks = [start(*command, cwd=folder, RANK=str(rank), **meeting) for rank in range(2)]
-    printed = outputs(ranks)
-    assert [rank.returncode for rank in ranks] == [0, 0], printed
+    printed = run_pair(folder, "ranks.py", *FAULTS, "compiled")
     assert "rank 0 sees 2 ranks" in printed[0]
     return folder
 

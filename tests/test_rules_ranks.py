@@ -105,6 +105,23 @@ class TestExtraCollectives:
         assert causes(self.run(calls=2, ms=24)) == []
         assert causes(self.run(calls=2, ms=26, others=[spend(REDUCE, 30)])) == []
 
+    @pytest.mark.parametrize(
+        ("kind", "parent", "in_a_module", "found"),
+        [
+            ("[DTensor]", REST, False, True),
+            ("[DTensor]", REST, True, False),
+            ("[DTensor]", FORWARD, False, False),
+            ("[DeepSpeed]", REST, False, False),
+            ("[Compiled]", REST, False, False),
+        ],
+    )
+    def test_not_those_that_a_split_model_needs(self, kind, parent, in_a_module, found):
+        span = Span(f"{kind}all_reduce at train.py:1", parent.phase, "step", parent)
+        frames = [library("torch/nn/modules/module.py", "Module._call_impl")] * in_a_module
+        waits = spend(span, 30, "dist.all_reduce(value)", *frames, calls=12)
+        run = two_ranks(waits, origins={span.name: "dist.all_reduce(value)"})
+        assert causes(run) == ["extra-collectives"] * found
+
     def test_not_large_ones(self):
         assert causes(self.run(signs={f"bytes.{ALL_REDUCE.name}": 4097})) == []
 

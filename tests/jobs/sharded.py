@@ -3,9 +3,13 @@
 A job is named LIBRARY-FAULT. Work is a sleep, so that the proportions hold on a busy machine.
 """
 
+import json
 import os
 import sys
+import threading
 import time
+from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -14,13 +18,15 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import Shard
+from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.utils.data import DataLoader
 
 import torchwhy
+from torchwhy.probe.session import Session
 
-STEPS = 24
-LATE_S = 0.1
+STEPS = 20
+LATE_S = 0.08
 
 
 class Work(torch.autograd.Function):
@@ -31,7 +37,8 @@ class Work(torch.autograd.Function):
 
     @staticmethod
     def backward(context, gradient):
-        time.sleep(context.seconds)
+        if context.seconds:
+            time.sleep(context.seconds)
         return gradient, None
 
 
@@ -46,11 +53,11 @@ def network():
 
 
 class Samples:
-    def __init__(self, late):
-        self.late = late
+    def __init__(self, steps, late):
+        self.steps, self.late = steps, late
 
     def __len__(self):
-        return 2 * STEPS
+        return 2 * self.steps
 
     def __getitem__(self, index):
         if self.late:
@@ -108,6 +115,11 @@ def fsdp2_async():
     return engine
 
 
+def replicated():
+    grid = init_device_mesh("cpu", (2, 1), mesh_dim_names=("replicas", "shards"))
+    return Plain(fully_shard(network(), mesh=grid))
+
+
 def tensor_parallel():
     plan = {"*.0": ColwiseParallel(), "*.2": RowwiseParallel()}
     return Plain(parallelize_module(network(), mesh(), plan))
@@ -135,21 +147,22 @@ def make(library):
     return globals()[library]()
 
 
-def train(engine, fault):
+def train(engine, fault, steps=STEPS):
     late, losses = dist.get_rank() == 1 and fault, []
-    batches = [torch.ones(2, 8)] * STEPS if fault == "no_loader" else DataLoader(Samples(late == "dataset"), 2)
-    for batch in batches:
-        if late in ("before", "compiled"):
+    loader = DataLoader(Samples(steps, late == "dataset"), batch_size=2)
+    for batch in [torch.ones(2, 8)] * steps if fault == "no_loader" else loader:
+        if late == "before":
             time.sleep(LATE_S)  # before
-        loss = Work.apply(engine(batch), 0.05 if fault == "sound" else 0.01).square().mean()
+        loss = Work.apply(engine(batch), 0.04 if fault == "sound" else 0).square().mean()
         engine.backward(loss)
         engine.step()
         losses.append(loss.item())
         if late == "after":
             time.sleep(LATE_S)  # after
-        if fault == "norms":
-            for weight in engine.module.parameters():
-                weight.detach().norm().full_tensor()  # norms
+        if fault == "gathered":
+            weight = next(engine.module.parameters()).detach()
+            for _ in range(24):
+                weight.full_tensor()  # gathered
         if fault == "own":
             for value in torch.ones(24):
                 sys.modules["deepspeed"].comm.all_reduce(value)  # own
@@ -160,27 +173,114 @@ def train(engine, fault):
     return losses, [getattr(shard, "_local_tensor", shard).tolist() for shard in shards]
 
 
-def job(library, fault):
+def compiled(library, fault):
     """Its losses and weights, and what torch.compile made of it."""
-    engine = make(library)
-    if fault != "compiled":
-        return train(engine, fault)
+    engine, counters = make(library), torch._dynamo.utils.counters
     torch._dynamo.reset()
-    counters = torch._dynamo.utils.counters
     counters.clear()
     engine.compile(backend=os.environ.get("BACKEND", "aot_eager"))
     return train(engine, fault), {name: dict(counters[name]) for name in ("frames", "stats", "graph_break")}
 
 
+def current_span():
+    return Session.active.recorder.loop.timeline.current.name
+
+
+def streams(name, library):
+    """FSDP calls the CPU's streams, which do nothing, where it would call a GPU's."""
+    spans = {"training": set(), "side": set()}
+
+    def wait(stream, _awaited):
+        spans["training" if stream is torch.cpu.current_stream() else "side"].add(current_span())
+
+    methods = {"wait_stream": wait, "wait_event": wait, "record_event": lambda _: torch.cpu.Event()}
+    as_a_gpus = patch("torch.cuda.Stream", torch.cpu.Stream)
+    with patch.multiple(torch.cpu.Stream, **methods), as_a_gpus, torchwhy.record(name):
+        train(make(library), "", steps=3)
+    return spans
+
+
+def threads(name):
+    """Autograd goes on in a thread of its own, as it does for a GPU, once backward passes are nested 60 deep."""
+    spans = {"autograd": set(), "script": set()}
+
+    class Seen(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, *_, **__):
+            assert threading.current_thread() is not threading.main_thread()
+            spans["script" if threading.current_thread().name == "script" else "autograd"].add(current_span())
+
+    class Nested(torch.autograd.Function):
+        @staticmethod
+        def forward(context, values, depth):
+            context.depth = depth
+            return values.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            if context.depth:
+                with torch.enable_grad():
+                    Nested.apply(torch.ones(1, requires_grad=True), context.depth - 1).backward()
+            else:
+                all_reduce()
+                beside = threading.Thread(target=all_reduce, name="script")
+                beside.start()
+                beside.join()
+            return gradient, None
+
+    def all_reduce():
+        dist.all_reduce(torch.ones(1).as_subclass(Seen))
+
+    with torchwhy.record(name):
+        for _ in range(3):
+            Nested.apply(torch.ones(1, requires_grad=True), 64).backward()
+    return spans
+
+
+def summed(values: torch.Tensor, group: str):
+    return torch.ops._c10d_functional.wait_tensor(torch.ops._c10d_functional.all_reduce(values, "sum", group))
+
+
+def operators(library):
+    """What torch's tools make of the hooked operators."""
+    with CommDebugMode() as mode:
+        train(make(library), "", steps=1)
+    counts = {str(operator): count for operator, count in mode.get_comm_counts().items()}
+    table = hash(torch.ops._c10d_functional.wait_tensor), hash(torch.ops._c10d_functional.wait_tensor.default)
+    return counts, table, torch.jit.script(summed)(torch.ones(1), dist.group.WORLD.group_name).item()
+
+
+def without_a_private_name(name, library):
+    with patch.dict(os.environ, TORCHWHY_STRICT=""), patch.dict(vars(torch._C)):
+        del torch._C._storage_address
+        with torchwhy.record(name):
+            train(make(library), "", steps=3)
+
+
+def run(name):
+    library, fault = name.split("-")
+    if fault in ("streams", "threads"):
+        spans = streams(name, library) if fault == "streams" else threads(name)
+        Path(f"{name}.{dist.get_rank()}.json").write_text(json.dumps(spans, default=sorted))
+    elif fault == "renamed":
+        without_a_private_name(name, library)
+    elif fault == "operators":
+        with torchwhy.record(name):
+            outcome = operators(library)
+        assert outcome == operators(library), name
+    elif fault == "compiled":
+        with torchwhy.record(name):
+            outcome = compiled(library, "before")
+        assert outcome == compiled(library, ""), name
+    else:
+        with torchwhy.record(name):
+            outcome = train(make(library), fault)
+        assert fault != "sound" or outcome == train(make(library), ""), name
+
+
 torch.set_num_threads(1)
 dist.init_process_group("gloo")
 for name in sys.argv[1:]:
-    library, fault = name.split("-")
-    with torchwhy.record(name):
-        outcome = job(library, fault)
-    if fault in ("sound", "compiled"):
-        LATE_S, late_s = 0, LATE_S
-        assert outcome == (alone := job(library, fault.replace("sound", "quick"))), (name, outcome, alone)
-        LATE_S = late_s
+    run(name)
 dist.barrier()
 dist.destroy_process_group()

@@ -105,13 +105,13 @@ class CollectiveHooks(Hooks):
         self._handles_hooked = True
 
     def _begin_wait(self, args: tuple[Any, ...]) -> Span | None:
-        caller = sys._getframe(2)
         if label := self._label_of_handle.get(args[0]):
             return self.waits.begin(label)
+        caller = asker(sys._getframe(2))
         if module_of(caller).startswith("torch."):
             return None
         # It may be for any of the collectives.
-        return self.waits.begin(owner_of(asker(caller)) + "wait", caller, self.waits.largest_size())
+        return self.waits.begin(owner_of(caller) + "wait", caller, self.waits.largest_size())
 
 
 def _cell_of(function: Any, variable: str) -> Any:

@@ -15,6 +15,7 @@ from ..recorder import Recorder
 from ..schema import Phase
 from ..timeline import Span
 from .patching import Enter, Hooks, Leave, Patcher
+from .pytorch import keep_scriptable
 from .rank_waits import RankWaits, asker, owner_of
 
 _OPERATORS = {
@@ -70,6 +71,7 @@ class FunctionalHooks(Hooks):
             hook = _InOperator(self._patcher.wrap(f"its hook on {name}", native, enter, leave))
             hook.native = native
             self._patcher.assign(operator, "_op", hook)
+            keep_scriptable(self._patcher, hook, native)
 
     def _label(self, kind: str, _args: object = None) -> str | None:
         """None while a graph is being traced, when nothing is sent."""

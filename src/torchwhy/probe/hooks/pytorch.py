@@ -27,6 +27,14 @@ from .untraceable import UntraceableHooks
 _MOST_CLOSURES_IN_A_STEP = 2
 
 
+def keep_scriptable(patcher: Patcher, wrapper: object, original: object) -> None:
+    """TorchScript knows some functions by identity, and would try to compile a wrapper's source."""
+    table = sys.modules["torch"].jit._builtins._get_builtin_table()
+    if id(original) in table:
+        table[id(wrapper)] = table[id(original)]
+        patcher.on_undo(partial(table.pop, id(wrapper)))
+
+
 class TorchHooks(Hooks):
     def __init__(self, recorder: Recorder, patcher: Patcher) -> None:
         super().__init__(recorder, patcher)
@@ -77,15 +85,8 @@ class TorchHooks(Hooks):
             patcher.alias(torch.cuda, torch.cuda.memory, "empty_cache")
         patcher.around(torch, "set_anomaly_enabled", self._set_anomaly)
         with patcher.feature("its support for scripting calls to backward and save"):
-            self._keep_scriptable(torch.autograd.backward, torch.autograd.grad, torch.save)
-
-    def _keep_scriptable(self, *wrappers: Any) -> None:
-        """TorchScript knows these functions by identity, and would try to compile a wrapper's source."""
-        table = self._torch.jit._builtins._get_builtin_table()
-        for wrapper in wrappers:
-            if id(wrapper.__wrapped__) in table:
-                table[id(wrapper)] = table[id(wrapper.__wrapped__)]
-                self._patcher.on_undo(partial(table.pop, id(wrapper)))
+            for wrapper in (torch.autograd.backward, torch.autograd.grad, torch.save):
+                keep_scriptable(patcher, wrapper, wrapper.__wrapped__)
 
     def _forget(self) -> None:
         """A new training job begins."""

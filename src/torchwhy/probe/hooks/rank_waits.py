@@ -24,6 +24,7 @@ _GO_BETWEENS = (
     "torch._dynamo.eval_frame",
     "typing_extensions",
     "warnings",
+    "contextlib",
     "deepspeed.comm.comm",
     "deepspeed.comm.torch",
     "deepspeed.comm.ccl",

@@ -64,8 +64,11 @@ def _hook_zero(name: str, tools: Tools, module: Any) -> None:
         on_a_stream = attribute(args[0], "overlap_comm") is True and cuda.is_initialized()
         return waits.begin(SpanKind.DEEPSPEED + "reduce_scatter") if on_a_stream else None
 
-    with tools.patcher.feature("its timing of ZeRO's last reduction"):
-        tools.patcher.around(getattr(module, name), "independent_gradient_partition_epilogue", begin, waits.end)
+    def hook() -> None:
+        with tools.patcher.feature("its timing of ZeRO's last reduction"):
+            tools.patcher.around(getattr(module, name), "independent_gradient_partition_epilogue", begin, waits.end)
+
+    waits.when_there_are_ranks(hook)
 
 
 LIBRARY = Library(
