@@ -46,7 +46,7 @@ SLOWEST_FILES = (
 WALL_CLOCK_FILES = (
     "test_real_causes.py", "test_real_facts.py", "test_real_owners.py", "test_real_waste.py", "test_threads.py",
     "test_ranks.py", "test_gpu_loops.py", "test_gpu_sound_loops.py", "test_gpu_trainers.py", "test_gpu_ranks.py",
-    "test_gpu_stand_in.py",
+    "test_gpu_stand_in.py", "test_sharded.py",
 )  # fmt: skip
 
 

@@ -96,7 +96,8 @@ class JobFacts(Hooks):
         optimizers = list(filter(self.stages.is_current, self.optimizers.keys())) or self.optimizers.keys()
         if optimizers:
             work[Work.OPTIMIZERS] = sorted(type(optimizer).__name__ for optimizer in optimizers)
-            facts, indices = describe.parameters(self._torch, describe.weights_of_optimizers(optimizers))
+            weights = [weight for optimizer in optimizers for weight in describe.weights_trained_by(optimizer)]
+            facts, indices = describe.parameters(self._torch, weights)
             work.update(facts)
             if self._gpus_of_losses and work.get(Work.DEVICE) == "cpu":  # The optimizer has copies of the weights.
                 work[Work.DEVICE] = "cuda"
