@@ -80,9 +80,9 @@ def only_finding(run, cause, source, grade="measured"):
     """`source` is a part of the line that it points at, or None if it points at none."""
     assert causes(run) == [cause]
     finding = run.findings[0]
-    assert finding.grade == grade
+    assert finding.grade == grade.removesuffix(", with a bound")
     assert finding.location is None if source is None else source in finding.location.source
-    assert 0 < finding.cost_s < run.wall_s if grade == "measured" else finding.cost_s is None
+    assert 0 < finding.cost_s < run.wall_s if grade != "suspected" else finding.cost_s is None
     return finding
 
 

@@ -5,6 +5,8 @@ from gpu.checks import TOLERANCE, check_cause, check_sound, check_times, finding
 from gpu.recorder import Recorder, under_the_command
 from pytest import approx
 
+from torchwhy import diff
+
 # The host's work is only a loss because the read keeps it from overlapping, so mending either is a cure.
 PYTHON_OR_READ = {"hot-code": "compute_in_python", "host-sync": "loss.item()"}
 
@@ -71,6 +73,38 @@ def test_host_sync(record):
     run, truth = record("read_before_host_work")
     check_times(run, truth, model_phases(0.04, other=0.024))
     check_cause(run, {"host-sync": "loss.item()"}, also=["hot-code"])
+
+
+@pytest.mark.parametrize("name", ["picks_elements", "picks_elements_with_queries_held_up"])
+def test_a_wait_inside_an_operator(record, name):
+    run, truth = record(name)
+    check_times(run, truth, model_phases(0.04, other=0.024))
+    finding = check_cause(run, {"host-sync": "nonzero()"})
+    assert (finding.grade, finding.fix[:17]) == ("suspected", "Keep shapes fixed")
+
+
+def test_cache_clearing_is_not_charged_its_wait(record):
+    run, _ = record("clears_the_cache")
+    assert check_cause(run, {"cache-clearing": "empty_cache()"}).step_cost_s == approx(0.016, abs=0.006)
+
+
+def test_deterministic_mode(record):
+    check_cause(record("deterministic")[0], {"deterministic-mode": None})
+
+
+def test_cudnn_tuning_is_judged_by_new_shapes_against_known_ones(record):
+    finding = check_cause(record("tunes_for_each_shape")[0], {"cudnn-benchmark": None})
+    assert "with a new one" in finding.evidence
+
+
+def test_launch_blocking_that_is_set_too_late_is_not_blamed(record):
+    check_cause(record("sets_launch_blocking_too_late")[0], {"host-sync": "loss.item()"})
+
+
+def test_a_comparison_puts_the_gap_on_the_work_and_not_on_the_wait(record):
+    phases = diff(record("reads_loss_of_a_smaller_model")[0], record("reads_loss")[0]).phases
+    gaps = [phases[name].gap_s for name in ("forward", "backward", "other")]
+    assert gaps == approx([0.012, 0.02, 0], abs=0.004)
 
 
 def test_the_wait_in_grad_scaler_is_named(record):
@@ -144,6 +178,12 @@ def record_compiled(tmp_path_factory):
     """A process apart, since torchwhy sees less in one where torch.compile has run."""
     with Recorder("loops", tmp_path_factory.mktemp("compiled")) as recorder:
         yield recorder
+
+
+def test_a_read_is_found_by_its_samples_once_torch_compile_has_run(record_compiled):
+    run, truth = record_compiled("reads_beside_compiled_code")
+    check_times(run, truth, model_phases(0.04, other=0.024))
+    assert check_cause(run, {"host-sync": "loss.item()"}, also=["slow-startup"]).grade == "suspected"
 
 
 @pytest.mark.parametrize("place", ["cpu", "gpu"])

@@ -16,7 +16,6 @@ import torchmetrics
 from helpers import all_causes, causes, only_finding
 from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger
-from simulated_gpu import SimulatedGpu
 from torch import nn
 from torch.utils.data import DataLoader
 from training import QUIET, Logs, Remote, Wrapped, altered, batches, deep, fit, heavy, train, wide
@@ -28,26 +27,31 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 REAL_JOBS = {
     "accumulation-sync": "test_ranks.py::test_each_fault_and_its_near_miss",
+    "allocator-retries": "test_gpu_loops.py::test_allocator_retries",
     "anomaly-detection": "test_real_causes.py::test_anomaly_detection",
     "argument-validation": "test_real_owners.py::test_argument_validation",
+    "blocking-copy": "test_gpu_loops.py::test_a_large_copy_from_pageable_memory",
     "busy-machine": "test_threads.py::test_other_programs_on_the_same_core",
-    "cache-clearing": "test_gpu.py::test_cache_clearing_is_not_charged_its_wait",
+    "cache-clearing": "test_gpu_loops.py::test_cache_clearing_is_not_charged_its_wait",
     "changed-setting": "test_real_causes.py::test_changed_setting",
     "checkpointing": "test_real_causes.py::test_checkpointing",
     "copying": "test_real_waste.py::test_copying",
-    "cudnn-benchmark": "test_gpu.py::test_cudnn_tuning_is_judged_by_new_shapes_against_known_ones",
+    "cudnn-benchmark": "test_gpu_loops.py::test_cudnn_tuning_is_judged_by_new_shapes_against_known_ones",
     "dataset-size": "test_diff.py::test_dataset_size_across_an_edit_a_rename_and_a_move",
     "denormals": "test_real_causes.py::test_denormals",
     "dense-gradient": "test_real_waste.py::test_dense_gradient",
     "discarded-work": "test_real_waste.py::test_discarded_work_in_padding",
-    "deterministic-mode": "test_real_causes.py::test_deterministic_mode",
+    "deterministic-mode": "test_gpu_loops.py::test_deterministic_mode",
+    "exposed-communication": "test_gpu_ranks.py::test_exposed_communication",
     "extra-collectives": "test_ranks.py::test_each_fault_and_its_near_miss",
     "framework-overhead": "test_real_causes.py::test_framework_overhead",
     "frequent-validation": "test_real_causes.py::test_frequent_validation",
     "garbage-collection": "test_real_causes.py::test_garbage_collection",
     "growing-cost": "test_real_causes.py::test_growing_cost",
-    "host-sync": "test_gpu.py::test_a_read_costs_the_host_work_that_it_uncovers",
+    "host-sync": "test_gpu_loops.py::test_host_sync",
     "hot-code": "test_real_causes.py::test_hot_code",
+    "launch-blocking": "test_gpu_loops.py::test_launch_blocking",
+    "launch-bound": "test_gpu_loops.py::test_launch_bound",
     "logging": "test_real_causes.py::test_logging",
     "metrics": "test_real_causes.py::test_metrics",
     "parameter-scan": "test_real_causes.py::test_parameter_scan",
@@ -58,6 +62,7 @@ REAL_JOBS = {
     "slow-input": "test_real_causes.py::test_slow_input",
     "slow-precision": "test_real_causes.py::test_slow_precision",
     "slow-startup": "test_real_causes.py::test_slow_startup",
+    "small-batch": "test_gpu_loops.py::test_small_batch",
     "small-operations": "test_real_waste.py::test_small_operations",
     "straggler": "test_ranks.py::test_each_fault_and_its_near_miss",
     "thread-contention": "test_threads.py::test_a_thread_that_polls",
@@ -127,18 +132,6 @@ def test_denormals():
     assert run.signs["subnormal.weights"] > 0.8
     assert run.signs["subnormal_slowdown"] > 0
     assert causes(altered(run, signs={"subnormal_slowdown": 20})) == ["denormals"]
-
-
-def test_deterministic_mode(clock, monkeypatch):
-    gpu = SimulatedGpu(clock, monkeypatch)
-    model, optimizer = gpu.model()
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    with torchwhy.record() as run:
-        for batch in batches(60):
-            model(batch).backward()
-            optimizer.step()
-            gpu.result.item()
-    assert causes(run.result) == ["deterministic-mode"]
 
 
 def test_framework_overhead():

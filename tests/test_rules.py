@@ -49,7 +49,7 @@ def reduces_twice(ms, under):
     return two_ranks(waits, signs={"reductions_per_update": 2}, under=under)
 
 
-@case("allocator-retries", 5, None, "suspected")
+@case("allocator-retries", 5, None, "suspected, with a bound")
 def retries(ms, under):
     return build(spend(FORWARD, ms), counters=lambda step: {"device_retries": step}, timed_gpu=True, under=under)
 
@@ -71,16 +71,18 @@ def waits_for_each_kernel(ms, under):
     return build(spend(FORWARD, ms), settings={"env.CUDA_LAUNCH_BLOCKING": "1"}, timed_gpu=True, under=under)
 
 
-@case("launch-bound", 30, "loss = model(batch)")
+@case("launch-bound", 30, "loss = model(batch)", "suspected, with a bound")
 def launches(ms, under, **options):
     seen = inspected("loss = model(batch)", operators=(operator("linear", (8, 16), calls=3000),))
     launching = spend(FORWARD, ms, "loss = model(batch)", MODULE, state="native")
     return build(launching, inspect=seen, timed_gpu=True, under=under, **options)
 
 
-@case("small-batch", 30, "DataLoader(")
+@case("small-batch", 50, "DataLoader(")
 def leaves_the_gpu_empty(ms, under):
-    return launches(ms, under, settings={"gpu.memory_bytes": 40e9}, counters=lambda _: {"device_peak_bytes": 1e9})
+    """Under its threshold `launch-bound` would be left, so the GPU is then busy throughout."""
+    memory = {"settings": {"gpu.memory_bytes": 40e9}, "counters": lambda _: {"device_peak_bytes": 1e9}}
+    return launches(ms if ms > 50 else 0, under, **memory)
 
 
 @case("anomaly-detection", 5, "torch.autograd.set_detect_anomaly(True)")

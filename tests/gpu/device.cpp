@@ -164,6 +164,9 @@ Moment next_start(StreamId stream) {
 }
 
 // Real CUDA fails the call or spoils the graph. Counting lets a test see one that the caller would have swallowed.
+std::atomic<int> waiting_threads{0};
+std::atomic<bool> waits_hold_queries_up{false};
+
 void forbid_in_capture() {
   Lock lock(mutex);
   if (capturing) violations++;
@@ -208,7 +211,9 @@ void launch(double seconds) {
 void synchronise(Moment moment) {
   forbid_in_capture();
   synchronisations++;
+  waiting_threads++;
   wait_for(moment);
+  waiting_threads--;
 }
 
 void synchronise_device() {
@@ -499,7 +504,10 @@ void stand_in_reset() {
   synchronisations = violations = 0;
   product_s = SMALL_KERNEL_S;
   retry_s = 0;
+  waits_hold_queries_up = false;
 }
+
+void stand_in_hold_queries_up() { waits_hold_queries_up = true; }
 
 // A mark takes no place in the queue, so that measuring the truth does not change it.
 void stand_in_mark() {
@@ -572,6 +580,23 @@ void stand_in_collective(double seconds) {
   collective_lengths.push_back(seconds);
   history.push_back({begin, end, true});
   queues[current_stream].end = end;
+}
+
+// ---- CUDA's runtime, whose functions a CUDA build of torch makes global ----
+
+int cudaSetDevice(int index) { return index ? 101 : 0; }
+int cudaThreadExchangeStreamCaptureMode(int*) { return 0; }
+
+int cudaStreamIsCapturing(void* stream, int* status) {
+  Lock lock(mutex);
+  *status = capturing == reinterpret_cast<StreamId>(stream);
+  return 0;
+}
+
+int cudaStreamQuery(void* stream) {
+  forbid_in_capture();
+  while (waits_hold_queries_up && waiting_threads) usleep(100);
+  return has_passed(end_of(reinterpret_cast<StreamId>(stream))) ? 0 : 600;
 }
 
 }  // extern "C"

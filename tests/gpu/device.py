@@ -7,6 +7,7 @@ can, it fills in only what a CUDA build has in C, so that torch's own Python cod
 import ctypes
 import os
 import sys
+import time
 from ctypes import c_bool, c_char_p, c_double, c_long
 from itertools import pairwise
 from pathlib import Path
@@ -54,6 +55,7 @@ _set_retry_time = _function("set_retry_time", None, c_double)
 _CUDA = 1  # c10's number for the type of device.
 _NVML_PERIOD_S = 0.5  # NVML's documents give between a sixth of a second and one.
 _marks = []
+_freeing = SimpleNamespace(seconds=0.0)
 _nvml = SimpleNamespace(installed=False, percent=None)
 
 # A loop may change these. `memory_stats` has the keys of `torch.cuda.memory_stats()`.
@@ -99,6 +101,16 @@ def fragment_memory(retry_s):
     _set_retry_time(retry_s)
 
 
+def set_free_time(seconds):
+    """How long it takes to hand cached memory back, once the device is idle."""
+    _freeing.seconds = seconds
+
+
+def hold_queries_up():
+    """As ROCm may, the driver answers no question about a stream while a thread is waiting for the device."""
+    _function("hold_queries_up")()
+
+
 def fake_nvml(percent=None):
     """NVML is there, and gives `percent`, as if of another GPU or a shared one. With None it tells the truth."""
     _nvml.installed, _nvml.percent = True, percent
@@ -139,6 +151,7 @@ def reset():
     _synchronise()
     _reset()
     _marks.clear()
+    set_free_time(0.0)
     _nvml.installed = False
     memory_stats.clear()
     use_memory(0.6)
@@ -281,6 +294,11 @@ def _utilization(device=None):
     return round(100 * running_s / _NVML_PERIOD_S)
 
 
+def _empty_cache():
+    _synchronise()  # cudaFree waits for the device.
+    time.sleep(_freeing.seconds)
+
+
 def _set_device(index):
     if index > 0:
         raise RuntimeError("CUDA error: invalid device ordinal")
@@ -306,7 +324,7 @@ vars(torch._C).update(
     _cuda_setStream=lambda stream_id, **_device: _set_stream(stream_id),
     _cuda_isCurrentStreamCapturing=lambda: _is_capturing(),
     _cuda_memoryStats=_nested_memory_stats,
-    _cuda_emptyCache=lambda: _synchronise(),  # cudaFree waits for the device.
+    _cuda_emptyCache=_empty_cache,
     _cuda_clearCublasWorkspaces=lambda: None,
     _host_emptyCache=lambda: None,
 )

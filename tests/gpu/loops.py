@@ -6,6 +6,7 @@ The device's steps are long and the host's work is mostly a sleep, so that a loa
 import os
 import time
 from functools import partial
+from unittest import mock
 
 import gpu_device as device
 import torch
@@ -41,6 +42,7 @@ def reads_loss(steps=26, device_s=0.064, load_s=0.0):
     return model
 
 
+reads_loss_of_a_smaller_model = partial(reads_loss, 26, 0.032)
 reads_loss_for_long = partial(reads_loss, 70, 0.048)
 
 
@@ -283,6 +285,63 @@ def works_after_the_step(read):
 
 read_before_host_work = partial(works_after_the_step, read=True)
 hidden_host_work = partial(works_after_the_step, read=False)
+
+
+def picks_elements(held_up=False):
+    """`nonzero` has to wait for the values, and no timer sees that."""
+    model, optimizer = with_optimizer(network(0.04))
+    if held_up:
+        device.hold_queries_up()
+    for batch in batches(40):
+        device.mark("step")
+        inputs, labels = send(*batch)
+        learn(model, optimizer, inputs, labels)
+        (inputs > 0).nonzero()
+        time.sleep(0.024)
+    torch.cuda.synchronize()
+
+
+picks_elements_with_queries_held_up = partial(picks_elements, held_up=True)
+
+
+def reads_beside_compiled_code():
+    compiled = torch.compile(lambda values: values * 2, backend="eager")
+    compiled(torch.ones(2))
+    read_before_host_work()
+
+
+def clears_the_cache():
+    model, optimizer = with_optimizer(network(0.032))
+    device.set_free_time(0.016)
+    for batch in batches(30):
+        device.mark("step")
+        learn(model, optimizer, *send(*batch))
+        torch.cuda.empty_cache()
+
+
+def deterministic():
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        reads_loss()
+
+
+def tunes_for_each_shape(tuning_s=0.12):
+    """As cuDNN does, the first convolution of a new shape tries its algorithms."""
+    model, optimizer = with_optimizer(nn.Conv1d(16, 4, 1))
+    seen = set()
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        for inputs in DataLoader([torch.ones(2, 16, 2 + step // 2) for step in range(32)], batch_size=None):
+            device.mark("step")
+            device.work(0.04 if inputs.shape in seen else 0.04 + tuning_s)
+            seen.add(inputs.shape)
+            loss = model(inputs.cuda(non_blocking=True)).sum()
+            loss.backward()
+            optimizer.step()
+            loss.item()
+
+
+def sets_launch_blocking_too_late():
+    with mock.patch.dict(os.environ, CUDA_LAUNCH_BLOCKING="1"):
+        read_before_host_work()
 
 
 def scales_gradients(fused=False):

@@ -100,6 +100,14 @@ def fragment_memory(retry_s):
     raise NotImplementedError("only the stand-in's allocator can be made to retry")
 
 
+def set_free_time(seconds):
+    raise NotImplementedError("only the stand-in's time to free memory can be set")
+
+
+def hold_queries_up():
+    """Real hardware does as it does."""
+
+
 def fake_nvml(percent=None):
     raise NotImplementedError("only the stand-in's NVML can be faked")
 

@@ -125,6 +125,8 @@ def _computing(work: LineWork, step_s: float | None) -> str:
         return ""
     first = max(forward or operators, key=lambda one: one.seconds)
     calls, dtype = sum(one.calls for one in forward), f" {work.dtype}" if work.dtype else ""
+    if any(line.on_device for line in work.lines):  # The times are those of the launches, and say little.
+        first = max(forward or operators, key=lambda one: (one.flops, one.values))
     if sum(one.product_s for one in operators) >= _MOSTLY_PRODUCTS * total_s:
         first = max(forward or operators, key=lambda one: one.product_s)
         operands = " by ".join(map(dimensions, first.shapes[:2])) or f"up to {dimensions(first.largest)}"

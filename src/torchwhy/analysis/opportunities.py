@@ -31,8 +31,7 @@ def opportunities(run: Run, slices: Sequence[Slice], inside: Inside) -> tuple[Op
 
 
 def _fused_optimizer(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -> Iterator[tuple[str, str, float]]:
-    release = str(run.settings.get(Setting.TORCH_VERSION, "")).split(".")[:2]
-    has_kernels = tuple(int(part) for part in release if part.isdecimal()) >= _FIRST_FUSED_ON_A_CPU
+    has_kernels = run.torch_release >= _FIRST_FUSED_ON_A_CPU
     names = {one.name for line in lines for one in line.operators}
     updates = any(name.endswith(("add_", "addcdiv_")) for name in names)
     sparse = any("sparse" in one.kernel for line in lines for one in line.operators)

@@ -2,7 +2,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-from ..probe.schema import Counter, Phase, SpanKind, SpanName, Work
+from ..probe.schema import Counter, Phase, Setting, SpanKind, SpanName, Work
 from .experiment import Experiment
 from .finding import Finding, Location
 from .frame import Frame as Frame
@@ -356,6 +356,17 @@ class Run:
     @property
     def training_threads(self) -> int:
         return int(max((window.counters.get(Counter.TRAINING_THREADS, 1) for window in self.windows), default=1))
+
+    @property
+    def device_work(self) -> dict[str, float]:
+        """`device_phases`, without the idle time."""
+        return {phase: time - self.device_idle.get(phase, 0.0) for phase, time in self.device_phases.items()}
+
+    @property
+    def torch_release(self) -> tuple[int, ...]:
+        """Such as (2, 4). Empty where it is not known."""
+        parts = str(self.settings.get(Setting.TORCH_VERSION, "")).split(".")[:2]
+        return tuple(int(part) for part in parts if part.isdecimal())
 
     @property
     def imported(self) -> bool:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Callable
 
 from ..device_clock import DeviceClock
 from ..device_counters import DeviceCounters
-from ..device_poll import DevicePoll
+from ..device_poll import DevicePoll, is_capturing
+from ..passive import items_in
 from ..recorder import Recorder
 from ..schema import Phase, Section, Setting
 from ..timeline import Span
@@ -17,6 +20,23 @@ from .cuda_waits import CudaWaits
 from .patching import Hooks, Leave, Patcher
 
 _PART = "its timing of the GPU"
+
+# By device. Freeing an event in a forked child, as a collection or its exit could, would abort that process.
+_EVENTS: dict[int, list[Any]] = {}
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_EVENTS))
+
+
+def _events_for(cuda: Any, index: int) -> Callable[[], Any]:
+    """Gives those of earlier recordings first, and then new ones."""
+    every = _EVENTS.setdefault(index, [])
+    spare = every[:]
+
+    def event() -> Any:
+        if not spare:
+            every.append(cuda.Event(enable_timing=True))
+        return spare.pop() if spare else every[-1]
+
+    return event
 
 
 class CudaHooks(Hooks):
@@ -27,18 +47,20 @@ class CudaHooks(Hooks):
         self._index = 0
         self._clock: DeviceClock | None = None
         self._counters: DeviceCounters | None = None
-        self._poll = DevicePoll(self._torch.cuda)
+        self._poll = DevicePoll(self._torch.cuda, partial(patcher.guard, _PART))
         self.waits = CudaWaits(recorder, patcher)
         self.graphs = GraphHooks(recorder, patcher, self._poll, begin_replay, end_replay)
         # The inspected line that is running.
         self._line: int | None = None
         self._installed = self._marking = False
+        self._replicas: set[int] = set()
         # One guard for every event, so that none is left half handled.
         self._on_device = patcher.guard(_PART, self._with_device)
 
     def follow(self, indices: set[int]) -> None:
         """No one stream can speak for a model on several GPUs."""
         cuda, recorder = self._torch.cuda, self._recorder
+        indices = indices and indices | self._replicas
         if len(indices) > 1:
             recorder.note(Section.SETTINGS, {Setting.GPUS_IN_PROCESS: len(indices)})
         if len(indices) != 1 or not cuda.is_initialized():
@@ -50,8 +72,10 @@ class CudaHooks(Hooks):
             if not self._installed:
                 self._install()
             if recorder.sample_with(self._patcher.guard(_PART, self._poll.ask)):
-                self._clock = DeviceClock(self._loop, recorder.windows, lambda: cuda.Event(enable_timing=True))
+                self._clock = DeviceClock(self._loop, recorder.windows, _events_for(cuda, self._index))
                 self._on_device(self._begin_step)
+        if self._installed:
+            self.waits.keep_out_of_debugging()
 
     def _install(self) -> None:
         self._installed = True
@@ -60,9 +84,15 @@ class CudaHooks(Hooks):
         self._loop.on_step.append(lambda: self._on_device(self._begin_step))
         windows.on_cut.append(guard(_PART, self._end_window))
         windows.more_counters.append(guard("its reading of the GPU's memory", self._read_counters))
-        self._patcher.on_undo(lambda: setattr(self._poll, "target", None))
+        self._recorder.on_wake.append(partial(self.follow, set()))  # A forked child cannot use its parent's GPU.
+        self._poll.start()
+        self._patcher.on_undo(self._poll.stop)
+        self._patcher.around(self._torch.nn.DataParallel, "replicate", self._note_replicas)
         self.graphs.install()
         self.waits.install()
+
+    def _note_replicas(self, args: tuple[Any, ...]) -> None:
+        self._replicas = {index for index in items_in(args[-1]) if type(index) is int}
 
     def _with_device(self, action: Callable[..., None], *args: Any) -> bool:
         """True, which its guard does not give once it has failed."""
@@ -74,7 +104,7 @@ class CudaHooks(Hooks):
         try:
             # Asking after an event from another device's thread would make a context on that device.
             with nullcontext() if cuda.current_device() == self._index else cuda.device(self._index):
-                if not cuda.is_current_stream_capturing():  # An event would spoil the graph.
+                if not is_capturing(cuda):  # An event would spoil the graph.
                     action(clock, *args)
         finally:
             self._marking = False

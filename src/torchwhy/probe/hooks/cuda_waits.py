@@ -9,7 +9,8 @@ from types import FrameType
 from typing import Any
 
 from ..describe import size_in_bytes
-from ..passive import attribute
+from ..interrupts import ignoring
+from ..passive import attribute, unseen
 from ..recorder import Recorder
 from ..schema import Family, Section, SpanKind, SpanName
 from ..timeline import Span
@@ -48,6 +49,12 @@ class CudaWaits(Hooks):
         self._wanted = False
         self._own.undo()
 
+    def keep_out_of_debugging(self) -> None:
+        """The warnings of `set_sync_debug_mode` would all name the line of a hook."""
+        with ignoring(AttributeError):
+            if self._torch.cuda.get_sync_debug_mode():
+                self.remove()
+
     def _read(self, label: str, args: tuple[Any, ...]) -> Span | None:
         if self._loop.thread != get_ident():
             return None
@@ -56,9 +63,11 @@ class CudaWaits(Hooks):
         return open_wait(self._recorder, label, sys._getframe(2)) if on_gpu is True else None
 
     def _synchronize(self, _args: object) -> Span | None:
-        if self._loop.thread != get_ident():
+        caller = sys._getframe(2)
+        # FSDP waits in this way to limit its memory, and keeps the GPU supplied meanwhile.
+        if self._loop.thread != get_ident() or str(caller.f_globals.get("__name__")).startswith("torch.distributed."):
             return None
-        return open_wait(self._recorder, SpanKind.READBACK + "synchronize", sys._getframe(2))
+        return open_wait(self._recorder, SpanKind.READBACK + "synchronize", caller)
 
     def _move(self, to: str | None, args: tuple[Any, ...]) -> Span | None:
         """Most calls of `to` only change the dtype, or nothing."""
@@ -69,8 +78,10 @@ class CudaWaits(Hooks):
             if args[0].is_cuda == (to == "cuda"):
                 return None
             blocking = not any(one is True for one in args)
-            if to == "cuda":
-                return self._copy(args[0], blocking, sys._getframe(2))
+        if to == "cuda":
+            with ignoring(RuntimeError):  # As for a tensor under `vmap`, which has no memory of its own.
+                return unseen(self._copy, args[0], blocking, sys._getframe(2))
+            return None
         return open_wait(self._recorder, SpanKind.READBACK + "to", sys._getframe(2)) if blocking else None
 
     def _destination(self, args: tuple[Any, ...]) -> str | None:
@@ -82,7 +93,9 @@ class CudaWaits(Hooks):
         return None
 
     def _copy(self, tensor: Any, blocking: bool, caller: FrameType) -> Span | None:
-        if tensor.layout is not self._torch.strided or tensor.is_nested or tensor.device.type != "cpu":
+        is_plain = tensor.layout is self._torch.strided and not getattr(tensor, "is_nested", False)
+        # A trace would record the look at its size.
+        if not is_plain or tensor.device.type != "cpu" or self._torch._C._get_tracing_state():
             return None
         size = size_in_bytes(self._torch, tensor)
         if not blocking and size <= _TAKEN_AT_ONCE:

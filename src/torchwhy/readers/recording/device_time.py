@@ -148,7 +148,10 @@ class _Clock:
         """Adds the idle time to `times`. A span too short to have been polled is idle as far as the events allow."""
         host_s = sum(part.host.values())
         device_s = max(0.0, host_s + part.gained_s)
-        polled = {span: time * shares.get(span, 1.0) for span, time in part.host.items()}
+        polled = {
+            span: time * shares.get(span, 0.0 if key is None and span.waits_for else 1.0)
+            for span, time in part.host.items()
+        }
         polled_s = sum(polled.values())
         idle_s = min(polled_s + self._owed[key], host_s, max(0.0, device_s - part.worked_s))
         if host_s and not shares.keys().isdisjoint(polled):

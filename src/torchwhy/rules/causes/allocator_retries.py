@@ -1,7 +1,7 @@
 """The GPU's memory is nearly full or in pieces, and torch's allocator keeps having to start afresh.
 
 When it cannot get memory, it waits for the GPU, hands back all that it has cached, and tries again. The rule reads
-torch's count of those retries, and needs one in every ten steps after warm-up. The time at stake is the GPU's idle time
+torch's count of those retries, and needs one in every ten steps after warm-up. The cost is at most the GPU's idle time
 in the model's phases. If that is small, there is only a warning.
 """
 
@@ -17,6 +17,7 @@ from ..evidence.waits import among_launches
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _FEWEST = 3
+_FIRST_EXPANDABLE = (2, 1)
 _FEWEST_A_STEP = 0.1
 _LESS = "a smaller batch with accumulation, mixed precision or activation checkpointing"
 
@@ -32,13 +33,16 @@ def _fix(run: Run) -> str:
     configured = (run.settings.get(name, "") for name in (Setting.CUDA_ALLOC_CONF, Setting.ALLOC_CONF))
     if any("expandable_segments:True" in str(value) for value in configured):
         return f"Use less memory: {_LESS}."
-    return f"Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or use less memory: {_LESS}."
+    option = "max_split_size_mb:128" if () < run.torch_release < _FIRST_EXPANDABLE else "expandable_segments:True"
+    return f"Set PYTORCH_CUDA_ALLOC_CONF={option}, or use less memory: {_LESS}."
 
 
 def check(evidence: Evidence) -> Claims:
     if evidence.run.device_phases and (retries := _retries(evidence.steady_windows)):
         text, pieces = f"{retries} Each time it waits for the GPU and empties its cache.", among_launches(evidence)
-        yield Claim("The GPU's allocator keeps retrying", text, Advice(_fix(evidence.run)), None, pieces, unpriced=True)
+        yield Claim(
+            "The GPU's allocator keeps retrying", text, Advice(_fix(evidence.run)), None, pieces, suspected=True
+        )
 
 
 def warn(run: Run, found: bool) -> Iterator[str]:

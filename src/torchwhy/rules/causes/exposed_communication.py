@@ -14,6 +14,8 @@ _MORE_WORK = "give each GPU a larger batch, or check with NCCL_DEBUG=INFO that t
 _FIXES = {
     SpanKind.DDP: "Send less, with DDP's bf16_compress_hook or by accumulating under no_sync(); or",
     SpanKind.FSDP: "Send less, with a 16-bit MixedPrecision policy or by sharding only within a host; or",
+    SpanKind.DEEPSPEED: "Set overlap_comm in DeepSpeed's configuration, or use a lower ZeRO stage; or",
+    SpanKind.DTENSOR: "Split tensors over fewer GPUs, and only within a host; or",
     SpanKind.COLLECTIVE: "Start it sooner with async_op=True, and wait only where its result is needed; or",
 }
 

@@ -3,17 +3,18 @@
 On a GPU the probe times `.item()`, `.tolist()`, `.cpu()`, `synchronize()` and tests or conversions of a tensor, by
 line. The wait in such a call is for work that has to be done anyway, and costs nothing. The cost is the GPU's idle time
 in the steps, without waits for data, and at most the time that the host waited in the reads. A read that a library or
-`GradScaler` makes is named with its own line and option. On another accelerator, or with `torch.compile`, the rule only
-counts: it needs eight reads in one early step.
+`GradScaler` makes is named with its own line and option. Waits in `nonzero`, a boolean mask or `unique`, and all reads
+once `torch.compile` has run, are known from samples at their lines, and are suspected. On another accelerator the rule
+only counts: it needs eight reads in one early step.
 """
 
 from ...analysis.ledger import grouped
-from ...model import Location, Row
+from ...model import Location, Row, Run
 from ...model.callers import left_to
 from ...model.code import only
 from ...model.fix import Advice, EditSource, Fix
 from ...model.units import counted, duration
-from ...probe.schema import Observation
+from ...probe.schema import Observation, Setting, Work
 from ..evidence.waits import Wait, device_waits, idle, waited_s
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
@@ -25,9 +26,9 @@ _AIM = "log or check values on fewer steps"
 _BAR_FIX = EditSource(
     "Lightning reads each prog_bar=True value on every step: show fewer, or log them with on_step=False."
 )
-_SCALER_FIX = Advice(
-    "Pass fused=True to the optimizer, which then checks on the GPU; or use bfloat16, which needs no GradScaler."
-)
+_OPERATOR_FIX = EditSource("Keep shapes fixed: weight by a mask, or use torch.where, in place of picking elements out.")
+_CHECK_ON_THE_GPU = {"Adam", "AdamW", "SGD"}
+_AMPERE = 8
 _WAITING_CALLS = (
     r"method '(item|cpu)' of '(torch\._C\.)?_?Tensor|_cuda_synchronize|^aten::(item|_local_scalar_dense)$"
     r"|^(cuda|hip)(Device|Stream)Synchronize$"
@@ -50,9 +51,27 @@ def check(evidence: Evidence) -> Claims:
         yield from _counted(evidence)
 
 
+def _scaler_fix(run: Run) -> Fix:
+    # Lightning refuses to clip the gradients of an optimizer that unscales them itself.
+    can_fuse = _CHECK_ON_THE_GPU.issuperset(run.work.get(Work.OPTIMIZERS, ("",)))
+    ways = {
+        "pass fused=True to the optimizer, which then checks on the GPU": (
+            can_fuse and not run.settings.get(Setting.TRAINER_GRADIENT_CLIP_VAL)
+        ),
+        "use bfloat16, which needs no GradScaler": run.settings.get(Setting.GPU_CAPABILITY, 0) >= _AMPERE,
+    }
+    words = "; or ".join(way for way, fits in ways.items() if fits)
+    return Advice(
+        f"{words[0].upper()}{words[1:]}." if words else "Do the host's other work before the optimizer's step."
+    )
+
+
 def _line_and_fix(evidence: Evidence, read: Wait) -> tuple[Location | None, Fix]:
     if read.in_scaler:
-        return read.line or evidence.code.locate(read.caller), _SCALER_FIX
+        return read.line or evidence.code.locate(read.caller), _scaler_fix(evidence.run)
+    if read.operator.isidentifier():
+        library = read.caller.package if read.caller else None
+        return evidence.code.locate(read.caller) or read.line, left_to(library, "keep shapes fixed", _OPERATOR_FIX)
     if not read.line and evidence.lightning and (shown := evidence.code.settings_of("prog_bar", unless=False)):
         return only(shown), _BAR_FIX
     if read.caller is None:
@@ -68,7 +87,7 @@ def _timed(evidence: Evidence, waits: list[Wait]) -> Claims:
     if calls < 0.5 or not idle_s:
         return
     text = f"A step makes {counted(max(1, calls), 'read')} and waits {duration(waited_s(reads))}"
-    text += f", above all in {reads[0]}." if reads[0].caller else " for the GPU."
+    text += f", above all in {reads[0]}." if reads[0].caller or reads[0].operator.isidentifier() else " for the GPU."
     text += f" The GPU is then kept waiting for {duration(idle_s)}"
     line, same = next(iter(grouped(pieces, lambda piece: piece.own_frame).items()), (None, []))
     text += f", mostly by {line.module}:{line.line}." if line and evidence.step_s(same) > idle_s / 2 else "."
@@ -76,7 +95,8 @@ def _timed(evidence: Evidence, waits: list[Wait]) -> Claims:
         text += f" Without the reads, {copy} would wait in their place."
     location, fix = _line_and_fix(evidence, reads[0])
     title = "The GPU runs dry after the loop reads values back"
-    yield Claim(title, text, fix, location, pieces, part=min(1.0, waited_s(reads) / idle_s))
+    part = min(1.0, waited_s(reads) / idle_s)
+    yield Claim(title, text, fix, location, pieces, part=part, suspected=bool(reads[0].operator))
 
 
 def _counted(evidence: Evidence) -> Claims:

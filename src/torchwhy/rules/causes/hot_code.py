@@ -22,7 +22,7 @@ from ...probe.records import WAITING_FOR_GIL
 from ...probe.schema import Phase, SpanName, Work
 from ..evidence.syntax import called_names, is_over_first_dimension, reads_elements
 from ..evidence.table import MOST, is_bar, largest, short
-from ..evidence.waits import uncovered_by_a_library, why_idle
+from ..evidence.waits import uncovered, why_idle
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
 _BOOKKEEPING_PHASES = {"other", "callbacks", "logging"}
@@ -158,9 +158,9 @@ def _not_arithmetic(pieces: Sequence[Slice], evidence: Evidence, below_site: boo
 
 def check(evidence: Evidence) -> Claims:
     contended = _contended_lines(evidence)
-    uncovered = set(uncovered_by_a_library(evidence))
+    after_a_wait = set(uncovered(evidence))
     candidates = evidence.where(
-        lambda one: _is_candidate(one) and one.own_frame not in contended and one not in uncovered
+        lambda one: _is_candidate(one) and one.own_frame not in contended and one not in after_a_wait
     )
     stepping, code = _stepping_loops(evidence), evidence.code
     parts: dict[tuple[str, str, str], list[Slice]] = {}

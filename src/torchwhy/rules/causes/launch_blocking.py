@@ -1,18 +1,27 @@
 """`CUDA_LAUNCH_BLOCKING` is set, so the host waits for each kernel and nothing overlaps.
 
-It is a setting for debugging. The time at stake is the GPU's idle time in the steps, and at most its busy time, which
-is all that the host's work could hide behind. What turning it off gains takes an experiment.
+It is a setting for debugging, and does nothing if it is set once CUDA has started. So the host must also be seen to
+spend as long in the model's phases as the GPU. The time at stake is the GPU's idle time in the steps, and at most its
+busy time, which is all that the host's work could hide behind. What turning it off gains takes an experiment.
 """
 
 from ...model.fix import Advice
+from ...model.run import MODEL_PHASES
 from ...model.units import duration
 from ...probe.schema import Scope, Setting
 from ..rule import Claim, Claims, Evidence, Rule, Turn
+
+_NEARLY_ALL = 0.9
 
 
 def check(evidence: Evidence) -> Claims:
     run = evidence.run
     if run.settings.get(Setting.CUDA_LAUNCH_BLOCKING) != "1" or not run.device_busy:
+        return
+    on_host_s, busy_s = (
+        sum(times.get(phase, 0.0) for phase in MODEL_PHASES) for times in (run.host_phases, run.device_work)
+    )
+    if on_host_s < _NEARLY_ALL * busy_s:
         return
     pieces = evidence.where(lambda piece: piece.span.scope == Scope.STEP and not piece.span.on_device)
     text = f"The host waits for each kernel, and the GPU is idle for {duration(evidence.step_s(pieces))} a step."

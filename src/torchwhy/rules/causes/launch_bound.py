@@ -1,8 +1,8 @@
 """The GPU runs each kernel sooner than the host can launch the next.
 
 The cost is the GPU's idle time in the model's phases, where no wait of the host's explains it. The inspected step has
-to have at least one operator for each 200 µs of that. Where none were counted, as in a compiled model, the cause is
-suspected.
+to have at least one operator for each 200 µs of that. The cause is only suspected where none were counted, as in a
+compiled model, or where the GPU works for longer than it idles, since a wait that was not seen could then be behind it.
 """
 
 from ...model.fix import Advice
@@ -18,7 +18,7 @@ _FIX = Advice(
 def check(evidence: Evidence) -> Claims:
     if found := launches(evidence):
         title, line = "The step is bound by kernel launches", evidence.own_line(found.slices)
-        yield Claim(title, found.text, _FIX, line, found.slices, suspected=not found.counted)
+        yield Claim(title, found.text, _FIX, line, found.slices, suspected=not found.certain)
 
 
 RULE = Rule("launch-bound", Turn.LAUNCHES, check, least_share=0.3, sampled=False)

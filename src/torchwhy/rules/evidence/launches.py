@@ -16,8 +16,8 @@ _MOST_FOR_AN_OPERATOR_S = 2e-4
 class Launches(NamedTuple):
     slices: list[Slice]
     text: str
-    counted: bool
-    """Whether an inspection saw the operators."""
+    certain: bool
+    """Whether an inspection counted the operators, and the GPU worked too little for an unseen wait to explain it."""
 
 
 def launches(evidence: Evidence) -> Launches | None:
@@ -26,14 +26,14 @@ def launches(evidence: Evidence) -> Launches | None:
     idle_s = evidence.step_s(pieces)
     if not run.device_phases or waited_s(device_waits(evidence)) >= idle_s / 2:
         return None
-    busy_s = sum(run.device_phases.get(phase, 0.0) - run.device_idle.get(phase, 0.0) for phase in MODEL_PHASES)
+    busy_s = sum(run.device_work.get(phase, 0.0) for phase in MODEL_PHASES)
     text = f"In the model's phases the GPU works {duration(busy_s)} a step, and is idle for {duration(idle_s)}"
     steps = evidence.inside.steps
     if steps is None or Phase.COMPILE in run.phases:
         # A run that is still compiling has its first runs of new graphs in that time.
-        return None if Phase.COMPILE in evidence.steady.phases else Launches(pieces, f"{text}.", counted=False)
+        return None if Phase.COMPILE in evidence.steady.phases else Launches(pieces, f"{text}.", certain=False)
     operators = sum(one.calls for line in steps.lines for one in line.operators)
     if steps.whole and idle_s > _MOST_FOR_AN_OPERATOR_S * operators:
         return None
     many = ("" if steps.whole else "more than ") + counted(operators, "operator")
-    return Launches(pieces, f"{text} while the host launches {many}.", counted=True)
+    return Launches(pieces, f"{text} while the host launches {many}.", certain=idle_s >= busy_s)

@@ -1,19 +1,21 @@
 """The calls in which the host waits for a GPU that was timed, and the idle time that follows from them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
 from ...analysis.doing import named
-from ...analysis.ledger import Slice, longest_group
+from ...analysis.ledger import Slice, grouped, longest_group, share_out
 from ...model import Frame, Location
 from ...model.run import MODEL_PHASES, span_totals, summed
 from ...model.units import duration
-from ...probe.schema import Phase, Scope, SpanKind
+from ...probe.schema import Observation, Phase, Scope, SpanKind
 from .recording import Evidence
 
 _SCALER = "torch/amp/grad_scaler.py", "torch/cuda/amp/grad_scaler.py"
+_WAITING = ("nonzero", "masked_select", "unique", "bincount")
 _WORTH_A_WORD = 0.1
+_NEARLY_ALL = 0.8
 
 
 class Wait(NamedTuple):
@@ -26,6 +28,8 @@ class Wait(NamedTuple):
     """The user's, if it is not only the one that runs a library's loop."""
     caller: Frame | None
     """The line that makes the call, if that is a library's or GradScaler's."""
+    operator: str = ""
+    """For a wait that has no timer, and is known by the samples at its line."""
 
     @property
     def is_copy(self) -> bool:
@@ -37,6 +41,7 @@ class Wait(NamedTuple):
 
     def __str__(self) -> str:
         what = "the copy to the GPU" if self.is_copy else "the read from the GPU"
+        what = self.operator or what
         if self.in_scaler:
             return "GradScaler's check for infinite gradients"
         if self.caller:
@@ -46,15 +51,43 @@ class Wait(NamedTuple):
 
 def device_waits(evidence: Evidence) -> list[Wait]:
     """Longest first."""
+    if not evidence.run.device_phases:
+        return []
+    return sorted((*_timed(evidence), *_sampled(evidence)), key=lambda wait: -wait.waited_s)
+
+
+def _timed(evidence: Evidence) -> Iterator[Wait]:
     timings = span_totals(window.on_host() for window in evidence.steady_windows)
     spans = [span for span in timings if span.waits_for == "device" and span.scope == Scope.STEP]
-    steps, waits = evidence.steady.steps, []
     for name, seconds in summed((span.name, timings[span].seconds) for span in spans).items():
         line = evidence.code.locate(evidence.run.origins.get(name))
         line = None if evidence.framework.library_at(line) else line
         caller = longest_group((piece for piece in evidence.host if piece.span.name == name), _caller)
-        waits.append(Wait(name, evidence.calls_per_step(name), seconds / steps, line, caller))
-    return sorted(waits, key=lambda wait: -wait.waited_s) if evidence.run.device_phases else []
+        yield Wait(name, evidence.calls_per_step(name), seconds / evidence.steady.steps, line, caller)
+
+
+def _sampled(evidence: Evidence) -> Iterator[Wait]:
+    """An operator whose result's size depends on values has to wait. So does a read once torch.compile has run."""
+    run, steps = evidence.run, evidence.inside.steps
+    seen = run.observations.get(Observation.READBACKS, ()) if Phase.COMPILE in run.phases else ()
+    places = {(file, line): ("the read from the GPU", calls) for file, line, device, calls in seen if device != "cpu"}
+    for line in steps.lines if steps else ():
+        for one in line.operators:
+            if name := next((name for name in (one.name, one.kernel) if name.lstrip("_").startswith(_WAITING)), ""):
+                places[line.frame.file, line.frame.line] = name, one.calls
+
+    def place(piece: Slice) -> tuple[str, int] | None:
+        """Only the innermost line, since one that calls a model spends its time on much else."""
+        frame = next((one for one in reversed(piece.stack) if one.user or one.in_library), None)
+        return (frame.file, frame.line) if frame and not piece.span.waits_for and not piece.runs_module else None
+
+    unhidden = grouped(share_out(evidence.steady_windows, "steady"), place) if places else {}
+    for at, pieces in grouped(evidence.host, place).items():
+        if at in places:
+            name, calls = places[at]
+            waited_s = evidence.step_s(pieces) - evidence.step_s(unhidden.get(at, ()))
+            where = evidence.own_line(pieces), longest_group(pieces, _caller)
+            yield Wait(SpanKind.READBACK, calls, max(0.0, waited_s), *where, name)
 
 
 def _caller(piece: Slice) -> Frame | None:
@@ -76,11 +109,14 @@ def among_launches(evidence: Evidence) -> list[Slice]:
     return [piece for piece in idle(evidence) if piece.span.phase in MODEL_PHASES]
 
 
-def uncovered_by_a_library(evidence: Evidence) -> list[Slice]:
-    """The host's work after a step, if it would overlap the GPU's but for a wait that the script does not show."""
+def uncovered(evidence: Evidence) -> list[Slice]:
+    """The host's work that would overlap the GPU's but for a wait, where that wait is the thing to mend.
+
+    That is work which follows the model's. A copy is so easily kept from waiting that any work counts.
+    """
     waits = device_waits(evidence)
-    after = [piece for piece in idle(evidence) if piece.span.phase not in MODEL_PHASES]
-    return after if waits and waits[0].caller and waited_s(waits) >= evidence.step_s(after) else []
+    pieces = [one for one in idle(evidence) if waits and (waits[0].is_copy or one.span.phase not in MODEL_PHASES)]
+    return pieces if waited_s(waits) >= _NEARLY_ALL * evidence.step_s(pieces) else []
 
 
 def why_idle(evidence: Evidence, pieces: Sequence[Slice]) -> str:
