@@ -1,7 +1,8 @@
 """On a real GPU, measure what recording costs and how true its device times are: python benchmarks/gpu.py
 
 Each loop runs in pairs of blocks, with and without a recording, in random order. The true time of a phase comes from a
-third run that synchronises after each.
+third run that synchronises after each, and the true busy time from the kernels in torch.profiler's trace. That comes
+last, since CUPTI stays attached and would slow the rest.
 """
 
 import random
@@ -89,6 +90,15 @@ def measure(name, loop, scratch):
     print(f"  recorded over plain {statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})")
     for phase in PHASES:
         print(f"  {phase:<10} {run.device_phases[phase] * 1000:7.2f} ms, synchronised {truth[phase] * 1000:7.2f} ms")
+    return run
+
+
+def kernels_s(loop, steps=30):
+    """In a step."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        loop(steps)
+    on_device = (one for one in profile.events() if one.device_type == torch.autograd.DeviceType.CUDA)
+    return sum(one.time_range.elapsed_us() for one in on_device) / 1e6 / steps
 
 
 if __name__ == "__main__":
@@ -97,5 +107,8 @@ if __name__ == "__main__":
         sys.exit()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as folder:
-        for loop_name, options in LOOPS.items():
-            measure(loop_name, make_loop(*options), Path(folder))
+        loops = {name: make_loop(*options) for name, options in LOOPS.items()}
+        runs = {name: measure(name, loop, Path(folder)) for name, loop in loops.items()}
+    for loop_name, result in runs.items():
+        by_kernels = kernels_s(loops[loop_name]) / result.steady.step_s
+        print(f"{loop_name}: busy {result.device_busy:.0%}, by its kernels {by_kernels:.0%}")

@@ -54,7 +54,8 @@ def _line(record: Json, frames: list[Frame], turns: int, passes: int, on_device:
     wasted: dict[str, Any] = {
         name: amount(record.get(name, 0)) * backward_scale for name in ("zero_s", "unheld_s", "cleared_s")
     }
-    scales = {Phase.BACKWARD: backward_scale}
+    # A plain loop's inspection begins inside one backward pass or replay, and ends as the third begins.
+    scales = {Phase.BACKWARD: backward_scale, Phase.GRAPH: 1.0}
     return Line(
         stack=(*(frames[count(at)] for at in record["stack"][:-1]), frames[count(record["stack"][-1])]),
         last_line=min(count(record["lines"][1]), frames[record["stack"][-1]].line + _LONGEST_STATEMENT),

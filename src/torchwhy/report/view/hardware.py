@@ -17,6 +17,7 @@ _RANKS_ON_A_PAGE = 64
 _SMALLEST_PHASE = 0.002
 _PHASES_IN_COLUMNS = 4
 _WORTH_SAYING_S = 3.0
+_MUCH_WAITING = 0.2
 
 
 def traced_device(run: Run) -> Section:
@@ -45,19 +46,20 @@ def timed_device(run: Run, detail: Detail) -> Section:
     if not step_s:
         return Section("")
     lines = []
-    for phase, device_s in run.device_phases.items():
-        host_s, idle_s = run.host_phases.get(phase, 0.0), run.device_idle.get(phase, 0.0)
-        if detail.page or max(host_s, device_s) >= 0.01 * step_s:
-            cells = [duration(device_s - idle_s), duration(idle_s), duration(host_s)]
-            lines.append(Line(phase, cells, [Piece(phase, 0, (device_s - idle_s) / max(run.device_phases.values()))]))
+    for phase, work_s in run.device_work.items():
+        times = work_s, run.device_idle.get(phase, 0.0), run.host_phases.get(phase, 0.0)
+        if detail.page or max(times) >= 0.01 * step_s:
+            bar = Piece(phase, 0, work_s / max(run.device_phases.values()))
+            lines.append(Line(phase, list(map(duration, times)), [bar]))
     table = Table(["Each step", "GPU busy", "GPU idle", "host"], lines, Grid([14, 11, 11, 11], "Each step"))
     return Section("The GPU", [table], _limit(run, sum(run.device_idle.values()) / step_s), tight=True)
 
 
 def _limit(run: Run, idle: float) -> str:
     busy = run.device_busy or 0.0
-    text = f"The {run.limited_by} limits the step. The GPU is busy {percent(busy)} of the time"
     waiting = 1 - busy - idle
+    limit = "Waiting for other ranks" if waiting > max(idle, _MUCH_WAITING) else f"The {run.limited_by}"
+    text = f"{limit} limits the step. The GPU is busy {percent(busy)} of the time"
     text += f", and waits for other ranks {percent(waiting)}." if waiting >= 0.01 else "."
     if run.device_utilisation is not None:
         text += f" Utilisation: {percent(run.device_utilisation)}."

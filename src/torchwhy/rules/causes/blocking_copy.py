@@ -37,7 +37,7 @@ def check(evidence: Evidence) -> Claims:
     text = f"A step makes {counted(max(1, sum(one.calls for one in copies)), 'copy', 'copies')} to the GPU"
     text += f" and waits {duration(waited_s(copies))}."
     if own_s > after_s / 10:
-        text += f" Copying {size(max(sizes.values()))} or more from pageable memory takes {duration(own_s)}."
+        text += f" Those from pageable memory take {duration(own_s)}. One was of {size(max(sizes.values()))}."
     if after:
         text += f" The GPU is then kept waiting for {duration(after_s)}."
     is_pageable = longest.name in pageable

@@ -7,7 +7,7 @@ the rank that waits least has too, since the rest is a wait for a late rank.
 from ...analysis.ledger import longest_group
 from ...model.fix import Advice
 from ...model.units import duration
-from ...probe.schema import Scope, SpanKind
+from ...probe.schema import Origin, Scope, SpanKind
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _MORE_WORK = "give each GPU a larger batch, or check with NCCL_DEBUG=INFO that the fast network is in use"
@@ -29,6 +29,7 @@ def check(evidence: Evidence) -> Claims:
     text += f"mostly in {name.partition(' at ')[0]}."
     start = next((words for kind, words in _FIXES.items() if name.startswith(kind)), "Send less; or")
     line = evidence.code.locate(evidence.run.origins.get(name)) or evidence.own_line(pieces)
+    line = line or evidence.code.locate(evidence.run.origins.get(Origin.DDP))
     yield Claim("Communication is not overlapped", text, Advice(f"{start} {_MORE_WORK}."), line, pieces, part=part)
 
 

@@ -17,8 +17,10 @@ _FIX = Advice(
 
 def check(evidence: Evidence) -> Claims:
     if found := launches(evidence):
-        title, line = "The step is bound by kernel launches", evidence.own_line(found.slices)
-        yield Claim(title, found.text, _FIX, line, found.slices, suspected=not found.certain)
+        line = evidence.own_line([piece.at_its_maker() for piece in found.slices])
+        yield Claim(
+            "The step is bound by kernel launches", found.text, _FIX, line, found.slices, suspected=not found.certain
+        )
 
 
 RULE = Rule("launch-bound", Turn.LAUNCHES, check, least_share=0.3, sampled=False)
