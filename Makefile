@@ -6,7 +6,7 @@ OLD_LIGHTNING = $(addprefix .venv-test/old-lightning/,1.5.0 1.6.0 1.9.5)
 # pip would spend minutes compiling modules that are never imported. Python caches those that are, if it is allowed to.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test old-lightning lint benchmark first-contact gpu field
+.PHONY: demo test old-lightning lint benchmark first-contact gpu field cluster
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/torchwhy demo
@@ -40,6 +40,9 @@ gpu: .venv-test/installed
 
 field: .venv-test/installed
 	.venv-test/bin/python field/run.py --envs $(FIELD_ENVS) $(ARGS)
+
+cluster: .venv-test/installed
+	.venv-test/bin/python -m cluster --envs $(FIELD_ENVS) $(ARGS)
 
 # The last two commands fill Python's cache, so that the first recording does not time the compiling of its imports.
 .PRECIOUS: .venv-%/installed
