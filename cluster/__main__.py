@@ -20,7 +20,7 @@ from .checks import EXPECTED, check
 
 CLUSTER = Path(__file__).resolve().parent
 _PACKAGES = "On Debian: apt-get install slurmctld slurmd slurm-client munge iproute2 faketime"
-_LONGEST_S = 300
+_LONGEST_S = 180
 
 
 def why_not_here():
@@ -56,6 +56,8 @@ def environment(state, programs):
         "MASTER_ADDR": slurm.NODES[0],
         "MASTER_PORT": "29500",
         "RAY_USAGE_STATS_ENABLED": "0",
+        # ray.train.report waits for the next of these checks, which is otherwise up to 2 s away.
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.02",
     }
 
 

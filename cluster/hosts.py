@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 
 # The first has the switch. No packet leaves the namespaces, so these cannot clash with a real network.
 ADDRESSES = {"login": "10.77.0.1", "node1": "10.77.0.11", "node2": "10.77.0.12"}
+# Ray finds its own address by looking up the route to this one. Here it is another address of the first host.
+_RAYS_LANDMARK = "8.8.8.8"
 PROGRAMS = ("unshare", "nsenter", "ip", "mount")
 _SPACES = ("--net", "--uts", "--ipc", "--mount")
 UNSHARE = ("unshare", *_SPACES, "--pid", "--fork", "--kill-child", "--mount-proc")
@@ -65,4 +67,6 @@ def network(state, environment):
                 login.ip(f"link add {name} master eth0 up type veth peer name eth0 netns {host.pid}")
             host.ip(f"address add {ADDRESSES[name]}/24 dev eth0")
             host.ip("link set eth0 up")
+            host.ip(f"route add {_RAYS_LANDMARK} dev eth0")
+        login.ip(f"address add {_RAYS_LANDMARK} dev eth0")
         yield hosts

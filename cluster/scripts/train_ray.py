@@ -1,7 +1,6 @@
 """Ray Train, on the cluster in RAY_ADDRESS or else on one that it starts itself."""
 
 import os
-import socket
 import time
 
 import ray
@@ -19,13 +18,12 @@ def train():
         optimizer.step()
         if torch.distributed.get_rank() == 1:
             time.sleep(0.1)  # the late rank's line
-    ray.train.report({"loss": loss.item()})
+        # The ranks meet here, and not in the next backward pass.
+        ray.train.report({"loss": loss.item()})
 
 
-options = {"_node_ip_address": socket.gethostbyname(socket.gethostname())}
 if "RAY_ADDRESS" not in os.environ:
-    options.update(num_cpus=2, include_dashboard=False, object_store_memory=10**8)
-ray.init(**options)
+    ray.init(num_cpus=2, include_dashboard=False, object_store_memory=10**8)
 scaling = ray.train.ScalingConfig(num_workers=2)
 ray.train.torch.TorchTrainer(
     train, scaling_config=scaling, run_config=ray.train.RunConfig(storage_path=os.getcwd())

@@ -11,6 +11,7 @@ from click import unstyle
 from . import rules
 from .errors import TorchwhyError
 from .launch import create_folder
+from .launch.folder import attempt_folder
 from .launch.leftovers import unfinished_reruns
 from .model import Finding, Run
 from .probe import records
@@ -121,4 +122,4 @@ def record(folder: str | os.PathLike[str] | None = None, operators: bool = False
     With `operators`, a few steps run under torch.profiler, for time by operator and by module. Without `inspect`, no
     step is looked inside.
     """
-    return Recording(folder, operators, inspect)
+    return Recording(None if folder is None else attempt_folder(Path(folder)), operators, inspect)

@@ -9,6 +9,7 @@ import click
 
 from ..errors import TorchwhyError
 from ..launch import Outcome, record_command, resolve_command
+from ..launch.folder import attempt_folder
 from ..launch.members import gathers_report, holds_first_member
 from ..probe import records
 from .output import as_typed, complain, show, steps_option
@@ -54,7 +55,7 @@ def run(folder: Path | None, steps: int | None, operators: bool, no_inspect: boo
     """
     flags = {records.ENV_OPERATORS: operators, records.ENV_NO_INSPECT: no_inspect}
     variables = {name: "1" for name, given in flags.items() if given}
-    outcome = record_command(resolve_command(words), folder, steps, variables=variables)
+    outcome = record_command(resolve_command(words), folder and attempt_folder(folder), steps, variables=variables)
     try:
         _report(outcome)
     except Exception as error:

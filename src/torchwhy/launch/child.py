@@ -11,6 +11,7 @@ from typing import IO, Any
 
 from ..errors import TorchwhyError
 from ..probe import records
+from . import slurm
 from .folder import create_folder, discard_folder, write_manifest
 from .signals import Relay
 
@@ -52,6 +53,7 @@ def record_command(
     is_rerun = records.ENV_VAULT in environment
     look_every_s = 0 if is_rerun else _SLOW_POLL_S
     stopped = timed_out = unguarded = False
+    limit = _Limit(folder)
     with Relay() as relay:
         manifest["started"] = time.time()
         look_at = time.time() + look_every_s
@@ -74,7 +76,7 @@ def record_command(
                 _end_process_tree(child)
                 break
             relay.pass_on(child)
-            if steps and _reached_limit(folder):
+            if steps and limit.is_reached():
                 stopped = True
                 _end_process_tree(child)
     status = 0 if stopped else child.returncode
@@ -88,7 +90,8 @@ def _environment(folder: Path, steps: int, variables: Mapping[str, str]) -> dict
     path = os.pathsep.join(filter(None, [records.SHIM_FOLDER, variables.get("PYTHONPATH", os.getenv("PYTHONPATH"))]))
     probe = {"PYTHONPATH": path, records.ENV_FOLDER: str(folder), records.ENV_STEPS: str(steps)}
     probe[records.ENV_LIBRARIES] = " ".join(name for library in LIBRARIES.values() for name in library.modules)
-    return {**os.environ, **variables, **probe}
+    ours = {**variables, **probe}
+    return {**os.environ, **ours, **slurm.exporting(ours, records.SHIM_FOLDER)}
 
 
 def _note_end(folder: Path, manifest: dict[str, Any]) -> None:
@@ -99,16 +102,24 @@ def _note_end(folder: Path, manifest: dict[str, Any]) -> None:
                 marker.unlink()
 
 
-def _reached_limit(folder: Path) -> bool:
+class _Limit:
     """Each process that reaches the limit leaves a file that holds the world size, and waits."""
-    try:
-        markers = list(folder.glob(records.STOP_FILES))
-        if not markers:
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # By our own clock: a file's time is the file server's.
+        self._first_seen: float | None = None
+
+    def is_reached(self) -> bool:
+        try:
+            markers = list(self._folder.glob(records.STOP_FILES))
+            if not markers:
+                return False
+            self._first_seen = self._first_seen or time.monotonic()
+            waited = time.monotonic() - self._first_seen
+            return waited > _OTHER_RANKS_WAIT_S or len(markers) >= int(markers[0].read_text())
+        except (OSError, ValueError):
             return False
-        waited = time.time() - min(marker.stat().st_mtime for marker in markers)
-        return len(markers) >= int(markers[0].read_text()) or waited > _OTHER_RANKS_WAIT_S
-    except (OSError, ValueError):
-        return False
 
 
 def _escapes_the_probe(child: "subprocess.Popen[bytes]", folder: Path) -> bool:

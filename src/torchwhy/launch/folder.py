@@ -17,9 +17,10 @@ from ..errors import TorchwhyError
 from ..probe import records
 from ..probe.masking import mask_command
 from ..version import __version__
+from . import slurm
 from .command import name_of
 from .job import current_job
-from .members import MEMBER_FILES, is_open_to, join, member_file
+from .members import MEMBER_FILES, is_open_to, join, member_file, read_manifest
 
 HOME = Path(".torchwhy")
 
@@ -41,13 +42,14 @@ def create_folder(chosen: Path | None, command: Sequence[str]) -> tuple[Path, di
         "git_commit": _git_commit(command),
         "started": time.time(),
         "host": platform.node(),
+        **slurm.attempt(),
     }
     job = current_job(command)
     try:
         if job is not None:
-            stem = f"{_file_name(name_of(masked))}-job-{job.key}"
+            stem = f"{_file_name(name_of(masked))}-job-{job.label}"
             for folder in [chosen] if chosen else _numbered(_home() / stem):
-                if join(folder, job, manifest):
+                if join(folder, job, manifest, as_replacement=bool(chosen) and job.is_elastic):
                     return folder.resolve(), manifest
             raise FileExistsError
         folder = chosen or new_folder(name_of(masked))
@@ -62,6 +64,14 @@ def create_folder(chosen: Path | None, command: Sequence[str]) -> tuple[Path, di
     except OSError as error:
         raise TorchwhyError(f"Cannot write to {chosen or HOME}: {error.strerror}.") from None
     return folder.resolve(), manifest
+
+
+def attempt_folder(chosen: Path) -> Path:
+    """A requeued job runs the same command again, and must neither fail on its own folder nor be mixed into it."""
+    now, first = slurm.attempt(), read_manifest(chosen / records.MANIFEST)
+    if now.get("attempt", 1) == 1 or (first and first.get("slurm_job") != now["slurm_job"]):
+        return chosen
+    return chosen / records.ATTEMPT_FOLDERS.replace("*", str(now["attempt"]))
 
 
 def job_folder(wanted: Path) -> Path:
@@ -129,7 +139,8 @@ def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
 
 def recorded_here(pattern: str) -> list[Path]:
     """The files of that name in each recording of the current directory."""
-    return [path for home in (HOME, Path()) for path in home.glob(f"*/{pattern}")]
+    depths = (f"*/{pattern}", f"*/{records.ATTEMPT_FOLDERS}/{pattern}")
+    return [path for home in (HOME, Path()) for depth in depths for path in home.glob(depth)]
 
 
 def newest_recording() -> Path:

@@ -1,15 +1,18 @@
 """How the launchers of one job share a recording's folder."""
 
+import itertools
 import json
 import math
 import os
 import platform
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..probe import records
+from . import slurm
 from .job import Job
 
 # Where a job has several launchers, each keeps its own manifest under this name. The first one's is also the folder's.
@@ -18,18 +21,24 @@ _MANIFEST_WAIT_S = 2.0
 _OTHER_MEMBERS_WAIT_S = 20.0
 
 
-def join(folder: Path, job: Job, manifest: dict[str, Any]) -> bool:
-    """Take this member's place in the folder, unless it holds anything but the same job under way."""
-    if not is_open_to(folder, job):
+def join(folder: Path, job: Job, manifest: dict[str, Any], as_replacement: bool) -> bool:
+    """Take this member's place in the folder, unless it holds anything but the same job under way.
+
+    With `as_replacement` it gets in even if all places are taken, since a lost member does not give its place up.
+    """
+    if not is_open_to(folder, replace(job, member=None) if as_replacement else job):
         return False
     folder.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError), (folder / records.MANIFEST).open("x") as file:
         json.dump({**manifest, "job": job.key}, file, indent=2)
     if _job_in(folder) != job.key:
         return False
-    for member in range(job.members) if job.member is None else [job.member]:
+    places = range(job.members) if job.member is None else [job.member]
+    for member in itertools.chain(places, itertools.count(job.members) if as_replacement else ()):
         with suppress(FileExistsError), member_file(folder, member).open("x") as file:
             manifest.update(job=job.key, member=member, launcher=os.getpid())
+            if member >= job.members and as_replacement:
+                manifest["replacement"] = True
             json.dump(manifest, file, indent=2)
             return True
     return False
@@ -47,18 +56,21 @@ def is_open_to(folder: Path, job: Job) -> bool:
     if job.member is not None and member_file(folder, job.member).exists():
         return False
     # A job that is started again has the same key, unless a scheduler has numbered it.
-    return "SLURM_STEP_ID" in os.environ or "ended" not in _read(folder / records.MANIFEST)
+    if slurm.place_in_step():
+        return True
+    launchers = [folder / records.MANIFEST, *(folder.glob(MEMBER_FILES) if job.is_elastic else ())]
+    return any("ended" not in read_manifest(path) for path in launchers)
 
 
 def _job_in(folder: Path) -> object:
     """The member that made the manifest may still be writing it."""
     path, deadline = folder / records.MANIFEST, time.monotonic() + _MANIFEST_WAIT_S
-    while not (manifest := _read(path)) and path.exists() and time.monotonic() < deadline:
+    while not (manifest := read_manifest(path)) and path.exists() and time.monotonic() < deadline:
         time.sleep(0.02)
     return manifest.get("job")
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_manifest(path: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError, TypeError, RecursionError):
         return dict(json.loads(path.read_bytes()))
     return {}
@@ -70,12 +82,16 @@ def member_file(folder: Path, member: int) -> Path:
 
 def gathers_report(folder: Path) -> bool:
     """Whether this launcher is the one to report on the folder. That one first gives the others time to end."""
-    members = {path: _read(path) for path in folder.glob(MEMBER_FILES)}
-    first = min(members.values(), key=lambda one: one.get("member", math.inf), default={})
-    if first and (first.get("host"), first.get("launcher")) != (platform.node(), os.getpid()):
+    members = {path: read_manifest(path) for path in folder.glob(MEMBER_FILES)}
+    in_order = sorted(members.values(), key=lambda one: one.get("member", math.inf))
+    # The last replacement reports too, since it may be the first member that was lost.
+    reporters = [*in_order[:1], *(one for one in in_order[-1:] if one.get("replacement"))]
+    if reporters and (platform.node(), os.getpid()) not in [
+        (one.get("host"), one.get("launcher")) for one in reporters
+    ]:
         return False
     running, deadline = list(members), time.monotonic() + _OTHER_MEMBERS_WAIT_S
-    while (running := [path for path in running if "ended" not in _read(path)]) and time.monotonic() < deadline:
+    while (running := [path for path in running if "ended" not in read_manifest(path)]) and time.monotonic() < deadline:
         time.sleep(0.1)
     return True
 

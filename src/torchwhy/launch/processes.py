@@ -25,7 +25,20 @@ def _tree(pid: int) -> list[psutil.Process]:
 
 def end_tree(pid: int) -> None:
     """Parents first, so that none of them sees a child die and carries on with its script."""
-    _kill(process for process in _tree(pid) if process.pid == pid or not _is_janitor(process))
+    tree = [process for process in _tree(pid) if process.pid == pid or not _is_janitor(process)]
+    sruns = list(filter(_is_srun, tree))
+    _kill(process for process in tree if process not in sruns)
+    # Killed, srun would leave its tasks running and its nodes allocated. On SIGTERM it kills them, and then ends.
+    for process in sruns:
+        with suppress(psutil.Error):
+            process.terminate()
+    _kill(_still_running(sruns))
+
+
+def _is_srun(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.name() == "srun"
+    return False
 
 
 def marked(variable: str, value: str, with_janitors: bool = False) -> list[psutil.Process]:

@@ -18,6 +18,8 @@ PROBE_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 
 _STANDARD_LIBRARY = os.path.dirname(os.path.abspath(os.__file__)) + os.sep
 _TORCH = ("torch", "torch.nn", "torch.nn.functional")
+# A library starts this as a script, to run the user's functions in.
+_RAYS_WORKER = os.path.join("ray", "_private", "workers", "default_worker.py")
 _LARGEST_SOURCE = 512 * 1024
 
 
@@ -84,6 +86,8 @@ def uses_torch(code: CodeType, module: str) -> bool:
 
 def _is_users(path: str, module: str, roots: list[str]) -> bool:
     if path.startswith(PROBE_FOLDER) or module in ("torchwhy/profiler.py", "torchwhy/recording.py"):
+        return False
+    if path.endswith(_RAYS_WORKER):
         return False
     main = sys.modules.get("__main__")
     if path == getattr(main, "__file__", None) and getattr(main, "__spec__", None) is None:

@@ -31,6 +31,8 @@ def wait_for_torch() -> None:
             from .interrupts import ignoring
             from .session import Session
 
+            if not os.path.isdir(folder):
+                _say_that_folder_is_missing(folder)
             # The process may end before its own file has been made.
             with ignoring(OSError):
                 os.close(os.open(os.path.join(folder, records.IMPORTED_FILE), os.O_CREAT | os.O_WRONLY, 0o666))
@@ -49,6 +51,16 @@ def wait_for_torch() -> None:
     for name in os.environ.get(records.ENV_LIBRARIES, "").split():
         watcher.expect(name)
     watcher.when_imported("torch", record)
+
+
+def _say_that_folder_is_missing(folder: str) -> None:
+    import platform
+
+    from .interrupts import ignoring
+
+    text = f"torchwhy: nothing can be recorded on {platform.node()}, which has no {folder}. Use a shared disk, "
+    with ignoring(OSError):
+        os.write(2, os.fsencode(text + "or start torchwhy on each host.\n"))
 
 
 def _guard_rerun() -> None:

@@ -12,6 +12,8 @@ PROCESS_FILES = "process-*.jsonl"
 WORKER_FILES = "worker-*.jsonl"
 PROOF_FILES = "proof-*.json"
 STOP_FILES = "stop-*"
+# In the folder that a requeued job names again, a recording for each attempt after the first.
+ATTEMPT_FOLDERS = "attempt-*"
 IMPORTED_FILE = "imported"
 # The shim spells these two out, as it has to run on Pythons that cannot import this package.
 LOADED_FILE = "loaded"

@@ -45,7 +45,7 @@ def _read_unmasked(place: str) -> list[Run]:
         elif path.is_dir():
             return [read_recording(path)]
         elif path.name == records.MANIFEST or path.match(records.PROCESS_FILES):
-            return [read_recording(path.parent)]
+            return [read_recording(path.parent, with_attempts=False)]
         else:
             with path.open("rb") as file:
                 runs = read_reports(file)

@@ -1,5 +1,6 @@
 """Say why a recording holds no step, from what its folder shows and no more."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,7 +16,17 @@ def why_empty(folder: Path, manifest: Json, processes: Sequence[Process]) -> str
         )
     if processes:
         return f"No training step was recorded: {_without_steps(manifest, processes)}"
+    if reason := _lost_by_slurm(" ".join(map(str, manifest["command"]))):
+        return f"Nothing was recorded: {reason}"
     return f"Nothing was recorded: {_without_torch(folder, manifest)}"
+
+
+def _lost_by_slurm(command: str) -> str | None:
+    if re.match(r"(\S*/)?sbatch ", command):
+        return "sbatch only queues a job. Put `torchwhy run` inside the batch script."
+    if re.match(r"(\S*/)?srun (.* )?--export[= ](?!(\S*,)?(?i:all)\b)", command):
+        return "with that --export, srun drops torchwhy's variables. Put srun first: `srun ... torchwhy run train.py`."
+    return None
 
 
 def _how_it_ended(manifest: Json) -> str | None:

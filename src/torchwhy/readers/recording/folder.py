@@ -17,7 +17,7 @@ from ...model.units import counted, shapes
 from ...probe import records
 from ...probe.schema import Observation, Section, Setting, Work
 from ..masked import masked
-from . import ranks, siblings, untrained
+from . import attempts, ranks, siblings, untrained
 from .batch_size import batch_size
 from .empty import why_empty
 from .line_roles import with_roles
@@ -30,43 +30,56 @@ _OTHER_RANKS_WAIT_S = 3.0
 _MOST_RANKS_WITH_ROLES = 16
 
 
-def read_recording(folder: Path) -> Run:
-    folders = _folders(folder)
-    folder = folders[0] if len(folders) == 1 else folder
-    manifest = _read_manifest(folders[0])
+def read_recording(folder: Path, with_attempts: bool = True) -> Run:
+    """Of a requeued job, the latest attempt; without `with_attempts`, the one whose folder this is."""
+    folders = _folders(folder, with_attempts)
     try:
+        folders, notes = attempts.choose({one: _read_manifest(one) for one in folders})
+        folder = folders[0] if len(folders) == 1 else folder
         members = [ranks.glance(path) for one in folders for path in sorted(one.glob(records.PROCESS_FILES))]
         jobs = ranks.jobs(members)
         alone = [member for member in members if member.world_size == 1]
-        if len(folders) > 1 and (len(jobs) != 1 or alone):
+        if len(folders) > 1 and (not jobs or ranks.most_steps(alone) or _are_of_several_jobs(folders, jobs)):
             raise TorchwhyError(f"{folder} holds several recordings that are not parts of one job: name one of them.")
         if not jobs or ranks.most_steps(jobs[0]) < ranks.most_steps(alone):
-            return _longest_process(folder, manifest, alone, ranks_in_jobs=sum(map(len, jobs)))
-        count = len(jobs) + len([member for member in alone if member.steps])
-        note = f"{count} jobs or restarts were recorded. This report is of the one with most steps."
-        return _job(folder, jobs[0], [note] if count > 1 else [])
+            return _longest_process(folder, alone, notes, ranks_in_jobs=sum(map(len, jobs)))
+        return _job(folder, jobs[0], [*notes, *ranks.notes_on_others(jobs, alone)])
     except (ValueError, LookupError, TypeError) as error:
         raise TorchwhyError(f"The recording in {folder} is damaged: {error!r}.") from None
 
 
-def _folders(folder: Path) -> list[Path]:
+def _folders(folder: Path, with_attempts: bool) -> list[Path]:
     """The folder and, if it is a job's or has no recording itself, those of other hosts that were copied into it."""
-    inside = sorted(path.parent for path in folder.glob(f"*/{records.MANIFEST}"))
+
+    def recordings(pattern: str) -> list[Path]:
+        return sorted(path.parent for path in folder.glob(f"{pattern}/{records.MANIFEST}"))
+
+    later = [*recordings(records.ATTEMPT_FOLDERS), *recordings(f"*/{records.ATTEMPT_FOLDERS}")] if with_attempts else []
     if not (folder / records.MANIFEST).exists():
-        return inside or [folder]
-    job = _read_manifest(folder).get("job")
-    return [folder, *(one for one in inside if job and _read_manifest(one).get("job") == job)]
+        return [*recordings("*"), *later] or [folder]
+    job, slurm_job = map(_read_manifest(folder).get, ("job", "slurm_job"))
+    return [
+        folder,
+        *(one for one in recordings("*") if job and _read_manifest(one).get("job") == job),
+        *(one for one in later if slurm_job and _read_manifest(one).get("slurm_job") == slurm_job),
+    ]
 
 
-def _longest_process(folder: Path, manifest: Json, alone: Sequence[ranks.Member], ranks_in_jobs: int) -> Run:
+def _are_of_several_jobs(folders: Sequence[Path], jobs: Sequence[object]) -> bool:
+    """Launchers that agree on their job have recorded restarts of it."""
+    keys = {str(_read_manifest(one).get("job", one)) for one in folders}
+    return len(jobs) > 1 and len(keys) > 1
+
+
+def _longest_process(folder: Path, alone: Sequence[ranks.Member], notes: list[str], ranks_in_jobs: int) -> Run:
     processes = [read_process(member.path) for member in alone]
     active = [process for process in processes if process.steps or _evaluated(process)]
     if not active:
-        raise TorchwhyError(why_empty(folder, manifest, processes))
+        raise TorchwhyError(why_empty(folder, _read_manifest(folder), processes))
     process = max(active, key=lambda one: one.steps)
     count = len(active) + ranks_in_jobs
     note = f"{count} processes were recorded. This report is of the one with most steps alone."
-    run = _with_workers(_run(process, [note] if count > 1 else []), process)
+    run = _with_workers(_run(process, [*notes, note] if count > 1 else notes), process)
     return replace(run, signs={**run.signs, **siblings.beside(process, processes)})
 
 
@@ -147,7 +160,12 @@ def _run(process: Process, notes: list[str], part: range | None = None) -> Run:
         rows=(*_stopwatch_rows(process, part), *_operator_rows(process, part)),
         settings=settings,
         work=_work(process.prevailing(Section.WORK, steps), settings, batches, windows),
-        warnings=(*notes, *process.warnings, *_notes_on_ending(manifest, process, complete, windows)),
+        warnings=(
+            *attempts.notes_on(process.folder, manifest),
+            *notes,
+            *process.warnings,
+            *_notes_on_ending(manifest, process, complete, windows),
+        ),
         source=str(process.folder),
         command=tuple(map(str, manifest["command"])),
         directory=str(manifest["directory"]) if "directory" in manifest else None,

@@ -4,9 +4,10 @@ No clock is compared with another host's: ranks are matched by their numbers, an
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Member(NamedTuple):
     started: float
     steps: int
     ended: bool
+    host: str
 
 
 def glance(path: Path) -> Member:
@@ -36,24 +38,50 @@ def glance(path: Path) -> Member:
     attempt = str(process.latest(Section.OBSERVATIONS, Observation.ATTEMPT, ""))
     with path.open("rb") as file:
         steps = sum(int(found[1]) for line in file if (found := _STEPS.match(line)))
-    return Member(path, rank, world_size, attempt, process.started, steps, process.ended is not None)
+    return Member(path, rank, world_size, attempt, process.started, steps, process.ended is not None, process.host)
 
 
 def jobs(members: Iterable[Member]) -> list[list[Member]]:
     """The jobs that have several ranks, each in order of rank, and the one with most steps first."""
-    found: dict[tuple[int, str, int], list[Member]] = defaultdict(list)
-    seen: Counter[tuple[int, str, int]] = Counter()
-    for member in sorted(members, key=lambda one: (one.rank, one.started)):
-        if member.world_size > 1:
-            # A rank that comes again is of a later job. It is on the same host, so its clock can say which.
-            place = (member.world_size, member.attempt, member.rank)
-            seen[place] += 1
-            found[member.world_size, member.attempt, seen[place]].append(member)
-    return sorted(found.values(), key=lambda job: (-most_steps(job), -len(job)))
+    found: list[list[Member]] = []
+    ranks = sorted((one for one in members if one.world_size > 1), key=lambda one: one.rank)
+    for alike in _grouped(ranks, lambda one: (one.world_size, one.attempt.partition("/")[0])):
+        # An attempt is a port and a count of restarts. Each of torchrun's agents counts only the restarts that its
+        # own ranks caused, so the count is used only where the ranks do not all come equally often.
+        equally_often = len({len(same) for same in _grouped(alike, lambda one: one.rank)}) == 1
+        for group in [alike] if equally_often else _grouped(alike, lambda one: one.attempt):
+            found += _in_turn(group)
+    return sorted(found, key=lambda job: (-most_steps(job), -len(job)))
+
+
+def _grouped(members: Iterable[Member], key: Callable[[Member], Hashable]) -> list[list[Member]]:
+    groups = defaultdict(list)
+    for member in members:
+        groups[key(member)].append(member)
+    return list(groups.values())
+
+
+def _in_turn(members: Sequence[Member]) -> list[list[Member]]:
+    """A rank that comes again is of a later job. If it has moved, no one clock says which, but its steps do."""
+    by_rank = _grouped(members, lambda one: one.rank)
+    has_moved = any(one.host != same[0].host for same in by_rank for one in same)
+    ordered = [sorted(same, key=lambda one: (-one.steps if has_moved else 0, one.started)) for same in by_rank]
+    return [[one for one in job if one is not None] for job in zip_longest(*ordered)]
 
 
 def most_steps(members: Iterable[Member]) -> int:
     return max((member.steps for member in members), default=0)
+
+
+def notes_on_others(jobs: Sequence[Sequence[Member]], alone: Iterable[Member]) -> Iterator[str]:
+    others = [*jobs[1:], *([member] for member in alone if member.steps)]
+    if not others:
+        return
+    first = jobs[0][0]
+    starts = [next((one.started for one in job if one.host == first.host), None) for job in others]
+    earlier = sum(start < first.started for start in starts if start is not None)
+    which = "" if None in starts else f", which was number {earlier + 1} to start"
+    yield f"{len(others) + 1} jobs or restarts were recorded. This report is of the one with most steps{which}."
 
 
 def notes_on_missing(job: Sequence[Member]) -> Iterator[str]:
