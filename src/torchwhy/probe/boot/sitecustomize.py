@@ -5,10 +5,11 @@ import sys
 
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _here]
-# Ray leaves this where a worker had no PYTHONPATH, and Python takes the empty entry for the current directory.
+# Ray leaves this where a worker had no PYTHONPATH, and Python takes the empty entry for the current directory. That goes
+# last, where it hides nothing. It has to stay, since it may also have been named by an editable install.
 if os.environ.get("PYTHONPATH") == _here + os.pathsep:
     os.environ["PYTHONPATH"] = _here
-    sys.path[:] = [_entry for _entry in sys.path if _entry not in ("", os.getcwd())]
+    sys.path.sort(key=lambda _entry: _entry in ("", os.getcwd()))
 
 if os.environ.get("TORCHWHY_FOLDER"):
     try:
