@@ -19,14 +19,14 @@ from . import hosts, slurm
 from .checks import EXPECTED, check
 
 CLUSTER = Path(__file__).resolve().parent
-_PACKAGES = "On Debian: apt-get install slurmctld slurmd slurm-client munge iproute2 faketime"
+_PACKAGES = "On Debian: apt-get install slurmctld slurmd slurm-client munge iproute2 faketime g++"
 _LONGEST_S = 180
 
 
 def why_not_here():
     if sys.platform != "linux" or os.geteuid():
         return "it needs root on Linux, to make namespaces and to start SLURM in them."
-    if missing := [name for name in (*hosts.PROGRAMS, *slurm.PROGRAMS, "faketime") if not shutil.which(name)]:
+    if missing := [name for name in (*hosts.PROGRAMS, *slurm.PROGRAMS, "faketime", "g++") if not shutil.which(name)]:
         return f"it needs {', '.join(missing)} on the PATH. {_PACKAGES}"
     trial = subprocess.run([*hosts.UNSHARE, "true"], capture_output=True, text=True)
     return f"namespaces are not allowed here ({trial.stderr.strip()})." if trial.returncode else None

@@ -2,6 +2,9 @@
 # DeepSpeed's launcher is started apart on each host.
 #SBATCH --nodes=2
 export DS_ACCELERATOR=cpu
+# DeepSpeed compiles an operator when it first starts, which takes far longer than the training. Keep it beside Python.
+export TORCH_EXTENSIONS_DIR="$(python -c 'import sys; print(sys.prefix)')/extensions"
+python -c 'import deepspeed.comm.torch; deepspeed.comm.torch.build_shm_op()'
 printf '%s slots=1\n' node1 node2 > hostfile
 launcher() {
     srun --nodes=1 --ntasks=1 --nodelist="$1" torchwhy run -o run -- \

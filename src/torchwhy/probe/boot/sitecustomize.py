@@ -5,8 +5,8 @@ import sys
 
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _here]
-# Ray leaves this where a worker had no PYTHONPATH, and Python takes the empty entry for the current directory. That goes
-# last, where it hides nothing. It has to stay, since it may also have been named by an editable install.
+# Ray leaves this where a worker had no PYTHONPATH, and Python takes the empty entry for the current directory. That
+# goes last, where it hides nothing. It has to stay, since it may also have been named by an editable install.
 if os.environ.get("PYTHONPATH") == _here + os.pathsep:
     os.environ["PYTHONPATH"] = _here
     sys.path.sort(key=lambda _entry: _entry in ("", os.getcwd()))
