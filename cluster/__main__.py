@@ -21,6 +21,8 @@ from .checks import EXPECTED, check
 CLUSTER = Path(__file__).resolve().parent
 _PACKAGES = "On Debian: apt-get install slurmctld slurmd slurm-client munge iproute2 faketime g++"
 _LONGEST_S = 180
+# Only a folder with this file in it is ever emptied.
+_OURS = "made-by-make-cluster"
 
 
 def why_not_here():
@@ -65,6 +67,7 @@ def run_job(name, programs, folder):
     """On a new cluster, so that nothing is left of the job before. The folder is its shared disk."""
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(CLUSTER / "scripts", folder)
+    (folder / _OURS).touch()
     with tempfile.TemporaryDirectory() as scratch:
         state = Path(scratch)
         with hosts.network(state, environment(state, programs)) as cluster:
@@ -73,6 +76,8 @@ def run_job(name, programs, folder):
 
 
 def try_job(name, envs, folder):
+    if folder.exists() and not (folder / _OURS).exists():
+        return [f"{folder} is in the way, and is not an earlier run's"]
     try:
         programs = programs_for(name, envs)
     except subprocess.CalledProcessError:
