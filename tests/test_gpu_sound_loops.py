@@ -43,6 +43,17 @@ def test_a_sound_loop_has_the_devices_times_and_no_finding(record, name):
     check_sound(run)
 
 
+def test_steps_that_are_not_timed_keep_their_work_when_a_read_waits_for_many(record):
+    run, truth = record("reads_now_and_then")
+    assert sum(window.timed_steps for window in run.windows) < run.steps or REAL
+    assert run.steady.step_s == approx(truth.steady(run).step_s, rel=0.03)
+    check_sound(run)
+
+
+def test_a_loop_with_a_fused_optimizer_is_inspected(record):
+    assert record("scales_gradients_fused")[0].inspections
+
+
 def test_float32_products_are_offered_tf32_and_bfloat16(record):
     run, _ = record("reads_loss")
     offered = " ".join(f"{one.title} {one.change}" for one in run.opportunities)

@@ -208,6 +208,17 @@ many_kernels = partial(in_epochs, 1, 50, small_kernels=300)
 many_kernels_and_validation = partial(in_epochs, 8, 8, validation_batches=1, small_kernels=300)
 
 
+def reads_now_and_then(steps=230):
+    """With no loader, each read waits for many steps in the time that leads up to the next backward pass."""
+    model, optimizer = with_optimizer(network(0.016))
+    batch = send(*next(iter(batches(1))))
+    for step in range(steps):
+        device.mark("step")
+        loss = learn(model, optimizer, *batch)
+        if step % 16 == 5:
+            loss.item()
+
+
 def replays_a_graph(eager_steps=3, epochs=1, steps=50):
     """The whole step is captured, in the way that torch's manual gives."""
     model, optimizer = with_optimizer(network(0.032))

@@ -76,7 +76,8 @@ class DeviceClock:
         self._random = random.Random()
         self._steps = self._timed_steps = self._steps_to_skip = self._events_left = self._whole_step = 0
         self._line_events_left = _MOST_EVENTS_FOR_LINES
-        self._spent_s, self._typical = 0.0, False
+        self._spent_s = 0.0
+        self._typical = self._cut_put_off = self._ended_untimed = False
         self._started = self._timeline.clock()
 
     def begin_step(self, stream: Any) -> None:
@@ -85,7 +86,8 @@ class DeviceClock:
         if self._spent_s and self._steps > _ALL_STEPS_TIMED:
             step_s = (self._timeline.clock() - self._started) / self._steps
             self._steps_to_skip = int(self._random.uniform(0, 2) * self._spent_s / (_BUDGET * step_s or 1.0))
-        timed = (self._steps_to_skip == 0 or self._loop.inspected) and len(self._pending) < _MOST_PENDING
+        wanted = self._steps_to_skip == 0 or self._loop.inspected or self._cut_put_off
+        timed = wanted and len(self._pending) < _MOST_PENDING
         self._steps_to_skip = max(0, self._steps_to_skip - 1)
         self._timed_steps += timed
         was_typical, self._typical = self._typical, timed
@@ -97,6 +99,14 @@ class DeviceClock:
         self._spent_s = 0.0
         if timed:
             self._collect()
+
+    def can_cut(self) -> bool:
+        """A window ends after a timed step, and is put off by one step for that.
+
+        In a plain loop the time before a backward pass goes to the next window, and its part of the lag has to follow.
+        """
+        self._cut_put_off = not (self._typical or self._cut_put_off)
+        return not self._cut_put_off
 
     def is_boundary(self, span: Span) -> bool:
         """Whether moving to this span takes an event."""
@@ -139,6 +149,7 @@ class DeviceClock:
     def end_window(self) -> None:
         """Close the stretch under way, so that the window has the lag's growth until now."""
         if (last := self._open) is not None:
+            self._ended_untimed = last.span is None and self._is_provisional(self._timeline.current)
             drained = self._stream.query()
             self._mark(last.span and self._timeline.current, self._timeline.since)
             self._collect(self._open if drained else None)
@@ -224,5 +235,6 @@ class DeviceClock:
             "lines": lines,
             "waits": [[*key, round(time, 6)] for key, time in waits.items()],
             "timed_steps": steps,
+            "ended_untimed": self._ended_untimed,
             "reached": min(unfinished, default=self._windows.written + 1),
         }

@@ -167,7 +167,7 @@ class Recorder:
         windows, steps, now = self.windows, self.loop.steps, self.loop.timeline.since
         self.trainers.note_step()
         windows.weigh_step()
-        self.batch_due = now >= windows.cut_due
+        self.batch_due = now >= windows.cut_due and windows.can_cut()
         if self.batch_due:
             windows.cut_before_step()
         # At each power of two, and then by the clock.

@@ -24,6 +24,7 @@ class Windows:
         self.written = 0
         # The first step to begin after this time opens a new window.
         self.cut_due = 0.0
+        self.can_cut: Callable[[], bool] = lambda: True
         # Each gives more fields for the window's record.
         self.on_cut: list[Callable[[], dict[str, Any] | None]] = []
         self.more_counters: list[Callable[[], dict[str, float] | None]] = []

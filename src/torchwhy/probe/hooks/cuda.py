@@ -82,6 +82,7 @@ class CudaHooks(Hooks):
         windows, guard = self._recorder.windows, self._patcher.guard
         self._loop.timeline.watch(self._switched, guard(_PART, self._moved))
         self._loop.on_step.append(lambda: self._on_device(self._begin_step))
+        windows.can_cut = lambda: self._clock is None or self._clock.can_cut()
         windows.on_cut.append(guard(_PART, self._end_window))
         windows.more_counters.append(guard("its reading of the GPU's memory", self._read_counters))
         self._recorder.on_wake.append(partial(self.follow, set()))  # A forked child cannot use its parent's GPU.
@@ -139,6 +140,7 @@ class CudaHooks(Hooks):
     def _end_window(self) -> dict[str, Any] | None:
         clock = self._clock
         if clock is None or not self._on_device(DeviceClock.end_window):
+            self._clock = None
             return None
         return {"on_device": clock.take()}
 

@@ -37,6 +37,11 @@ class RoleLearner(Observer):
 
     def on_training_call(self, step: int, losses: object) -> None:
         """`step` counts from 1. An optimizer's step has no `losses`."""
+        self._follow_turns(step, losses)
+        if losses is None and self._weights:
+            self._weights.expect_update()
+
+    def _follow_turns(self, step: int, losses: object) -> None:
         if self._watched_step not in (0, step):
             self._end_turn()
         if self._due is None and not self.done:

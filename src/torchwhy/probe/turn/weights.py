@@ -40,6 +40,11 @@ class Weights:
         before, self._state = self._state, unseen(self._read)
         return before != self._state
 
+    def expect_update(self) -> None:
+        """An optimizer's step is taken to change those on a GPU, where a fused one leaves no sign of it."""
+        if all(values is None for _, _, values in self._watched):
+            self._state = []
+
     def hold(self, tensor: Any) -> bool:
         """Whether it is one of them under any name, such as its `data`."""
         plain = type(tensor) in (self._torch.Tensor, self._torch.nn.Parameter)

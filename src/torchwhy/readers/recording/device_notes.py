@@ -35,6 +35,8 @@ class WindowNotes:
     waits: list[tuple[int, float]] = field(default_factory=list)
     timed_steps: int = 0
     timed: bool = False
+    ended_untimed: bool = False
+    """Whether its last step runs on into what follows training, with no event between them."""
     reached: bool = True
     """Whether the device had done this window's work by the end of the recording."""
 
@@ -62,6 +64,7 @@ class DeviceNotes:
         notes.timed = notes.timed or "on_device" in record or "device" in record
         if "on_device" in record:
             self._take_events(record["on_device"])
+            notes.ended_untimed = bool(record["on_device"]["ended_untimed"])
         plain = [one._replace(state=one.state.removesuffix(DEVICE_IDLE).removesuffix(DEVICE_BUSY)) for one in samples]
         notes.idle_samples += [new for new, old in zip(plain, samples, strict=True) if old.state.endswith(DEVICE_IDLE)]
         return tuple(plain)

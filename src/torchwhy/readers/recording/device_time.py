@@ -30,11 +30,13 @@ def on_device_clock(windows: list[Window], notes: Mapping[int, WindowNotes]) -> 
         note = notes.get(place)
         if note is None or not note.timed:
             result.append(window)
-        elif note.reached:
-            result.append(clock.retimed(window, note))
-        else:
+        elif not note.reached:
             result.append(clock.left_behind(window))
             behind += window.steps
+        elif note.ended_untimed:
+            result.append(clock.left_behind(window))
+        else:
+            result.append(clock.retimed(window, note))
     if any(one.older for one in notes.values()):
         return result, [_OLDER]
     if behind <= _MANY_STEPS_BEHIND * sum(window.steps for window in windows) + 2:
@@ -173,7 +175,9 @@ class _Clock:
         self._lag_s -= spent_s
         left = 1 - spent_s / (window.seconds() or 1.0)
         spans = {span: Timing(calls, left * seconds) for span, (calls, seconds) in window.spans.items()}
-        return replace(window, spans=spans, set_aside=True, host_spans=window.spans, host_samples=window.samples)
+        return replace(
+            window, spans=spans, set_aside=bool(window.steps), host_spans=window.spans, host_samples=window.samples
+        )
 
 
 def _samples(window: Window, note: WindowNotes, times: Mapping[Span, float]) -> tuple[Sample, ...]:
