@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,6 @@ from torch.utils.data import DataLoader
 
 import torchwhy
 from torchwhy.model import Frame, Sample, SlowStep, Span, Timing, Window
-from torchwhy.model.run import DeviceTiming
 from torchwhy.probe.turn import trace
 from torchwhy.readers.recording.line_roles import with_roles
 from torchwhy.readers.recording.process_file import Process
@@ -351,8 +351,10 @@ def test_a_line_that_runs_the_model_in_other_turns_keeps_that_time_in_the_forwar
 
 
 def test_the_devices_work_stays_in_the_forward_pass():
-    device = read(window(6, 2, device={FORWARD: DeviceTiming(8, 10, 4)})).windows[0].device
-    assert {span.phase: tuple(times) for span, times in device.items()} == {"forward": (2, 7, 1), "data": (6, 3, 3)}
+    host, work = window(6, 2), {Span("on the device", "forward", "step"): Timing(0, 5)}
+    idle = window(6, 2, host_spans=host.spans, host_samples=host.samples)
+    (split,) = read(replace(idle, spans={FORWARD: Timing(1, 4), **work})).windows
+    assert (split.phases(), split.on_host().phases()) == ({"data": 3, "forward": 6}, {"data": 6, "forward": 2})
 
 
 def test_with_no_module_work_on_constants_inside_the_loss_is_not_data():

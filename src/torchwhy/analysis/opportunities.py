@@ -21,7 +21,8 @@ def opportunities(run: Run, slices: Sequence[Slice], inside: Inside) -> tuple[Op
         return ()
     steady = [piece for piece in slices if piece.period == "steady" and piece.span.scope == "step"]
     lines = inside.steps.lines
-    model_s = seconds(piece for piece in steady if piece.span.phase in (Phase.FORWARD, Phase.BACKWARD))
+    working = (piece for piece in steady if piece.span.waits_for != "ranks")
+    model_s = seconds(piece for piece in working if piece.span.phase in (Phase.FORWARD, Phase.BACKWARD))
     in_model = [line for line in lines if line.backward_s]
     found = [*_fused_optimizer(run, steady, lines), *_in_the_model(run, model_s, in_model)]
     if run.on_accelerator:

@@ -32,6 +32,8 @@ _LIBRARY_FIX = Advice("If its result is the same in each run, keep that on disk,
 
 
 def _is_loading(piece: Slice) -> bool:
+    if piece.passes_through("torch/utils/cpp_extension.py"):  # Its `load` runs a compiler.
+        return False
     return any(frame.function.rpartition(".")[2] in ("load", "from_pretrained") for frame in piece.called_frames)
 
 
