@@ -354,7 +354,8 @@ def test_the_devices_work_stays_in_the_forward_pass():
     host, work = window(6, 2), {Span("on the device", "forward", "step"): Timing(0, 5)}
     idle = window(6, 2, host_spans=host.spans, host_samples=host.samples)
     (split,) = read(replace(idle, spans={FORWARD: Timing(1, 4), **work})).windows
-    assert (split.phases(), split.on_host().phases()) == ({"data": 3, "forward": 6}, {"data": 6, "forward": 2})
+    assert split.phases() == {"data": 3, "forward": 6}
+    assert split.on_host().phases() == {"data": 6, "forward": 2, "backward": 1}
 
 
 def test_with_no_module_work_on_constants_inside_the_loss_is_not_data():
