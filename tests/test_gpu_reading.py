@@ -34,6 +34,12 @@ def test_an_older_recording_opens_on_the_devices_clock_with_a_warning():
     assert "GPU busy GPU idle host" in text and "The host limits the step" in text
 
 
+def test_a_secret_in_a_spans_name_is_masked_on_both_clocks():
+    file = next(Path(shutil.copytree(OLDER, "run")).glob("process-*"))
+    file.write_text(file.read_text().replace('"name":"SGD.step"', '"name":"push token=hunter2hunter2"'))
+    assert "hunter2" in file.read_text() and "hunter2" not in invoke("report", "run", "--format", "json").stdout
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -68,12 +68,15 @@ def _masked_windows(windows: tuple[Window, ...]) -> tuple[Window, ...]:
     def renamed(span: Span) -> Span:
         return replace(span, name=_masked_label(span.name), parent=renamed(span.parent) if span.parent else None)
 
-    return tuple(
-        replace(
+    def with_names(window: Window) -> Window:
+        host = None if window.host_spans is None else with_names(window.on_host())
+        return replace(
             window,
             spans={renamed(span): timing for span, timing in window.spans.items()},
             samples=tuple(sample._replace(span=renamed(sample.span)) for sample in window.samples),
             device={renamed(span): timing for span, timing in window.device.items()},
+            host_spans=host.spans if host else None,
+            host_samples=host.samples if host else (),
         )
-        for window in windows
-    )
+
+    return tuple(map(with_names, windows))
