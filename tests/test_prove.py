@@ -98,7 +98,7 @@ def test_proves_a_findings_fix_and_stores_it_and_changes_no_file(job):
     assert "Not guarded" in result.stderr
     said = " ".join(result.stdout.split())
     assert "gc_collect=False proven" in said
-    assert "blocks in one process. The loss stayed the same." in said
+    assert "blocks in one process. The training is identical: the first" in said
     assert "gc.collect() Remove gc.collect() from the loop." in said
     assert {name: state for name, state in snapshot().items() if name != "rec/proof-1.json"} == before
     run = as_json("report", "rec")["runs"][0]
@@ -117,7 +117,8 @@ def test_own_ideas_go_on_after_a_crash_and_winners_are_measured_together(job):
     assert (crashed["verdict"], crashed["speedup"]) == ("failed", None)
     assert "three is a crowd" in crashed["problem"]
     assert "changes nothing here" in idle["problem"]
-    assert (precision["verdict"], precision["cause"], precision["loss_change"]) == ("faster", None, None)
+    assert (precision["verdict"], precision["cause"]) == ("faster", None)
+    assert precision["training"] in ("identical", "close")  # The script has no seed, and is given one.
     assert "train.py changed after the recording" in proof["warnings"][-1]
     assert proof["together"]["change"] == "matmul_precision=high gc_collect=False"
     assert proof["together"]["speedup"] > precision["speedup"]
@@ -127,6 +128,7 @@ def test_a_loader_setting_takes_paired_runs(job):
     edit_script(("sleep(0.002)", "sleep(0.04)"), ("gc.collect()", "time.sleep(0.04)"))
     (experiment,) = as_json("prove", "-y", "--try", "num_workers=1", "--steps", "11")["experiments"]
     assert (experiment["method"], experiment["pairs"], experiment["loss_change"]) == ("runs", 6, 0)
+    assert experiment["training"] == "identical"
     assert "DataLoader(" in experiment["location"]["source"]
     assert experiment["speedup"] > 1
 

@@ -89,7 +89,7 @@ def test_an_edit_that_crashes_is_named_and_shown_however_it_is_started(words):
 
 
 def test_an_edit_that_no_process_loads_had_no_effect():
-    variant = replace(TRAIN, edits={Path("helper.py"): "TEXT = 1", Path("other/helper.py"): "TEXT = 2"})
+    variant = replace(TRAIN, edits={Path("other/helper.py"): "TEXT = 2"})
     with pytest.raises(NoEffect, match=r"The edit to other/helper\.py changes nothing here"):
         measure(variant, variant)
 

@@ -1,6 +1,7 @@
 import shlex
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from .reruns import check_writable, folder_for_reruns, notice
 from .sources import complete_path
 
 if TYPE_CHECKING:
-    from ..experiment.prove import Prover
+    from ..experiment.prove import CodeSource, Prover
     from ..model import Proof
 
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 @click.option(
     "--try", "tries", multiple=True, metavar="NAME=VALUE", help="Test this in place of the findings' fixes. Repeatable."
 )
+@click.option("--patch", type=click.Path(path_type=Path), metavar="FILE", help="Test this patch, without applying it.")
+@click.option("--uncommitted", is_flag=True, help="Test your uncommitted changes against the last commit.")
 @click.option("-y", "--yes", is_flag=True, help="Run the recording's command without asking.")
 @click.option("--command", "line", metavar="COMMAND", help="Run this, here, in place of the recorded command.")
 @click.option("--steps", type=click.IntRange(min=10), metavar="N", help="Take at most N steps in each rerun.")
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 def prove(
     recording: str | None,
     tries: tuple[str, ...],
+    patch: Path | None,
+    uncommitted: bool,
     yes: bool,
     line: str | None,
     steps: int | None,
@@ -45,12 +50,18 @@ def prove(
       torchwhy prove
       torchwhy prove baseline --try num_workers=0,2,4
       torchwhy prove --try matmul_precision=high --yes
+      torchwhy prove --patch faster.patch
+      torchwhy prove --uncommitted
     """
+    from ..experiment import patches
     from ..report import formats
 
-    protect_sources(file, recording)
+    if sum(map(bool, (tries, patch, uncommitted))) > 1:
+        raise click.UsageError("Give only one of --try, --patch and --uncommitted.")
+    code = partial(patches.from_patch, patch) if patch else patches.uncommitted if uncommitted else None
+    protect_sources(file, recording, str(patch or ""))
     check_writable(file)
-    proof, stopped = prove_recording(recording, tries, line, steps, ask=not yes)
+    proof, stopped = prove_recording(recording, tries, line, steps, ask=not yes, code=code)
     if proof is not None:
         show(formats.render(proof, form), file)
     if stopped:
@@ -58,7 +69,12 @@ def prove(
 
 
 def prove_recording(
-    source: str | None, tries: Sequence[str], line: str | None = None, steps: int | None = None, ask: bool = True
+    source: str | None,
+    tries: Sequence[str],
+    line: str | None = None,
+    steps: int | None = None,
+    ask: bool = True,
+    code: "CodeSource | None" = None,
 ) -> tuple["Proof | None", bool]:
     """The proof, unless the user declined; and whether they stopped it."""
     from ..api import load
@@ -66,14 +82,14 @@ def prove_recording(
     from ..experiment.prove import Prover
     from ..experiment.rerun import working_in
 
-    prover = Prover(load(source), tries, line, steps)
-    if not prover.options:
+    prover = Prover(load(source), tries, line, steps, code)
+    if not (prover.options or prover.code):
         return prover.proof, False
     _announce(prover)
     if ask and not _agreed():
         complain("Nothing was run.")
         return None, False
-    prover.warn(*cautions(prover.job))
+    prover.warn(*cautions(prover.job, edits_expected=code is not None))
     try:
         with working_in(prover.job.variant.directory), folder_for_reruns("prove") as folder:
             stopped = _measure_all(prover, folder)
@@ -96,10 +112,11 @@ def _announce(prover: "Prover") -> None:
         f"This will rerun{'' if place == '.' else printable(f', in {place}')}:\n\n    {printable(command)}\n\n",
         err=True,
     )
-    times = [expected_s(job, option) for option in options]
+    times = [expected_s(job, [option]) for option in options] or [expected_s(job, [])]
     several = len({option.name for option in options}) > 1
     more = f", and up to {_roughly(max(times))} more to measure the winners together" if several else ""
-    notice(f"It will try {', '.join(map(str, options))}. That should take about {_roughly(sum(times))}{more}.")
+    tried = prover.code or ", ".join(map(str, options))
+    notice(f"It will try {tried}. That should take about {_roughly(sum(times))}{more}.")
 
 
 def _roughly(seconds: float) -> str:

@@ -80,7 +80,7 @@ def _check_can_rerun(run: Run) -> None:
         raise TorchwhyError(f"Cannot store results in {run.source}: copy the recording to a folder of yours.")
 
 
-def cautions(job: RecordedJob) -> Iterator[str]:
+def cautions(job: RecordedJob, edits_expected: bool = False) -> Iterator[str]:
     """Reasons why what is measured now may not hold for the recorded run."""
     cores = psutil.Process().cpu_affinity() if hasattr(psutil.Process, "cpu_affinity") else None
     loads = psutil.cpu_percent(interval=0.3, percpu=True)
@@ -90,7 +90,7 @@ def cautions(job: RecordedJob) -> Iterator[str]:
     if len(job.run.stages) > 1:
         yield stages.experiments_limit(job.run)
     edited = [path for path, text in job.run.code.items() if _was_edited(path, text)]
-    if edited:
+    if edited and not edits_expected:
         yield f"{', '.join(map(os.path.basename, edited))} changed after the recording, and was rerun as it is now."
 
 

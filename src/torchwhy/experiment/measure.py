@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from ..analysis import likeness
 from ..analysis.verdict import balanced_order, judge_interval, median_interval
 from ..model import Run, Verdict
+from ..model.course import Likeness
 from ..model.fix import Option
 from ..rules import diagnose, side
 from .guard import Guard
@@ -21,7 +23,7 @@ from .settings import finding_for, setting_named
 
 _PATIENCE = 10
 _LEAST_PATIENCE_S = 120.0
-_UNCHANGED_LOSSES = 2
+_NOT_COMPARED = Likeness("unknown", "")
 _REFERENCE_STEPS = 50
 _UNEVEN = 1.1
 _MARGIN = 1.02
@@ -44,7 +46,7 @@ class Measurement:
     runs: Sequence[tuple[Run, Run]]
     """BASE and NEW. With blocks, one run is both."""
     steps_alone: bool = True
-    loss_change: float | None = None
+    training: Likeness = _NOT_COMPARED
 
     def speedup(self) -> tuple[float, tuple[float, float]]:
         """With its 95% interval."""
@@ -59,7 +61,7 @@ class Bench:
         self._progress = progress
         self._folders_made: Counter[str] = Counter()
         self._steps_seen = math.inf
-        self._unchanged_losses: dict[str, list[float]] = {}
+        self._unchanged: dict[str, list[Run]] = {}
         self._guards = {}
         for directory in {variant.directory for variant in variants}:
             with working_in(directory):
@@ -103,8 +105,7 @@ class Bench:
         self, base: Variant, switched: Sequence[Option], job: RecordedJob, planned: Plan
     ) -> Measurement | None:
         """None where switching turns out not to be a fair test, so that whole runs have to decide."""
-        turns = _turns(planned.pairs)
-        order = [turn == turns[0] for turn in turns]  # The change comes first, so that the early losses show it.
+        order = _turns(planned.pairs)
         self._progress(f"{len(order)} blocks in one process")
         try:
             run = self._timed("The run", base, job, Blocks(planned.warm_up, planned.steps, order, switched))
@@ -119,23 +120,24 @@ class Bench:
         base_s = [step_s for step_s, on in times if not on]
         new_s = [step_s for step_s, on in times if on]
         measured = Measurement("blocks", base_s, new_s, [(run, run)], planned.steps_alone)
-        if judge_speedup(measured.speedup()[1]) != "faster":
-            # A cost that comes only in a few blocks is in the totals, and not in the median.
-            return None if sum(base_s) > _UNEVEN * sum(new_s) else measured
-        reference = self._losses_of(base, job, planned) if trial_of(run)["seeded"] else []
-        repeats = reference[:_UNCHANGED_LOSSES] == _losses(run)[:_UNCHANGED_LOSSES]
-        return replace(measured, loss_change=_loss_change(reference, _losses(run)) if repeats else None)
+        # A cost that comes only in a few blocks is in the totals, and not in the median.
+        if judge_speedup(measured.speedup()[1]) != "faster" and sum(base_s) > _UNEVEN * sum(new_s):
+            return None
+        return replace(measured, training=self._training(base, switched, job, planned))
 
-    def _losses_of(self, base: Variant, job: RecordedJob, planned: Plan) -> list[float]:
-        if repr(base) not in self._unchanged_losses:
-            self._progress("an unchanged run, to compare the loss")
-            steps = min(planned.steps_a_process - planned.warm_up - 2, max(_REFERENCE_STEPS, 4 * planned.steps))
-            try:
-                losses = _losses(self._timed("", base, job, Blocks(planned.warm_up, steps, [False])))
-            except RerunFailed:
-                losses = []
-            self._unchanged_losses[repr(base)] = losses
-        return self._unchanged_losses[repr(base)]
+    def _training(self, base: Variant, added: Sequence[Option], job: RecordedJob, planned: Plan) -> Likeness:
+        """A run that switches is neither side's, so this takes short runs of each."""
+        steps = min(planned.steps_a_process - planned.warm_up - 2, max(_REFERENCE_STEPS, 4 * planned.steps))
+        blocks = Blocks(planned.warm_up, steps, [False])
+        self._progress("short runs, to compare the training")
+        try:
+            if repr(base) not in self._unchanged:
+                self._unchanged[repr(base)] = [self._timed("A run", base, job, blocks) for _ in range(2)]
+            changed = self._timed("A run", replace(base, options=[*base.options, *added]), job, blocks)
+        except RerunFailed:
+            return Likeness("unknown", "a run to compare it failed")
+        first, *repeats = self._unchanged[repr(base)]
+        return likeness.judge(first, changed, repeats)
 
     def _in_runs(self, base: Variant, new: Variant, job: RecordedJob, planned: Plan) -> Measurement:
         started, blocks = itertools.count(1), Blocks(planned.warm_up, planned.steps, [False])
@@ -147,9 +149,8 @@ class Bench:
 
         bases, news = _paired(planned.pairs, run)
         base_s, new_s = ([_step_times(one, planned)[0] for one in runs] for runs in (bases, news))
-        repeats = all(_loss_change(_losses(bases[0]), _losses(one)) == 0 for one in bases)
-        loss_change = _loss_change(_losses(bases[0]), _losses(news[0])) if repeats else None
-        return Measurement("runs", base_s, new_s, list(zip(bases, news, strict=True)), planned.steps_alone, loss_change)
+        pairs, training = list(zip(bases, news, strict=True)), likeness.judge(bases[0], news[0], bases[1:])
+        return Measurement("runs", base_s, new_s, pairs, planned.steps_alone, training)
 
     def _timed(self, label: str, variant: Variant, job: RecordedJob, blocks: Blocks) -> Run:
         steps = steps_through(blocks.warm_up, len(blocks.order), blocks.steps)
@@ -187,22 +188,9 @@ def _step_times(run: Run, planned: Plan) -> list[float]:
     return [(in_steps_s if planned.steps_alone else wall_s) / planned.steps for wall_s, in_steps_s in blocks]
 
 
-def _losses(run: Run) -> list[float]:
-    return list(map(float, trial_of(run)["losses"]))
-
-
 def judge_speedup(interval: tuple[float, float]) -> Verdict:
     """One interval in twenty misses, and a proof makes several, so a gain has to clear 1 by a margin."""
     low, high = interval
     if low > _MARGIN or high < 1 / _MARGIN:
         return "faster" if low > 1 else "slower"
     return judge_interval((min(low, 1.0), max(high, 1.0)))
-
-
-def _loss_change(base: Sequence[float], new: Sequence[float]) -> float | None:
-    def change(ours: float, theirs: float) -> float:
-        if not (math.isfinite(ours) and math.isfinite(theirs)):
-            return float(repr(ours) != repr(theirs))
-        return abs(ours - theirs) / (max(abs(ours), abs(theirs)) or 1.0)
-
-    return max(map(change, base, new), default=None)

@@ -49,10 +49,12 @@ def steps_through(warm_up: int, blocks: int, steps: int) -> int:
     return warm_up + blocks * (steps + 1) + 1
 
 
-def expected_s(job: RecordedJob, option: Option) -> float:
-    planned = plan(job.run, job.steady, [option], job.steps, SETTINGS[option.name].switchable)
-    # Blocks are followed by one unchanged run, for the loss.
-    return max(2, planned.processes) * job.process_s(planned.steps_a_process) if planned else 0.0
+def expected_s(job: RecordedJob, options: Sequence[Option]) -> float:
+    """With no options, for a change of code."""
+    switch = bool(options) and all(SETTINGS[option.name].switchable for option in options)
+    planned = plan(job.run, job.steady, options, job.steps, switch)
+    # Blocks are followed by short runs, to compare the training.
+    return max(3, planned.processes) * job.process_s(planned.steps_a_process) if planned else 0.0
 
 
 def plan(run: Run, steady: Steady, options: Sequence[Option], available: float, switch: bool = False) -> Plan | None:

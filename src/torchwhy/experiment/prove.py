@@ -3,7 +3,7 @@
 import itertools
 import os
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,28 +14,34 @@ from ..model.code import Code
 from ..model.fix import Option
 from ..model.units import duration
 from ..probe import records
-from ..probe.schema import Work
+from ..probe.schema import Observation, Work
 from ..report import as_json
 from .job import RecordedJob, job_of
 from .measure import Bench, Measurement, judge_speedup
-from .rerun import RerunFailed
+from .patches import CodeChange
+from .rerun import RerunFailed, Variant
 from .settings import finding_for, how_to_edit, options_to_try, where_to_edit
 
 _UNLIKE = 3.0
+# Given the directory of the command.
+CodeSource = Callable[[Path], CodeChange]
 
 
 class Prover:
     """Its `proof` holds the experiments that have finished."""
 
-    def __init__(self, run: Run, tries: Sequence[str], line: str | None, steps: int | None) -> None:
+    def __init__(
+        self, run: Run, tries: Sequence[str], line: str | None, steps: int | None, code: CodeSource | None = None
+    ) -> None:
         run = replace(run, source=os.path.abspath(run.source))
         self.job = job_of(run, line, steps)
-        self.options = options_to_try(run, tries)
-        self._users_own = bool(tries)
-        untested = () if tries else tuple(finding for finding in run.findings if not finding.changes)
+        self.code = code(self.job.variant.directory) if code else None
+        self._users_own = bool(tries or code)
+        self.options = options_to_try(run, tries) if tries or not code else []
+        untested = () if self._users_own else tuple(finding for finding in run.findings if not finding.changes)
         self.proof = Proof(run.name, (), run=run, untested=untested)
         self._file: Path | None = None
-        if not tries and not run.findings:
+        if not self._users_own and not run.findings:
             self.warn("The recording has no findings. To test an idea of your own: torchwhy prove --try num_workers=2")
 
     def warn(self, *warnings: str) -> None:
@@ -43,32 +49,54 @@ class Prover:
 
     def rounds(self) -> Iterator[tuple[str, list[Option]]]:
         """Each title, and what to try at once. Measure one before taking the next, since the last is of the winners."""
+        if self.code:
+            yield str(self.code), []
         for number, option in enumerate(self.options, start=1):
             yield f"[{number}/{len(self.options)}] {option}", [option]
         if len(won := {one.change for one in self.proof.winners}) > 1:
             yield "The winners together", [option for option in self.options if str(option) in won]
 
     def measure(self, bench: Bench, options: Sequence[Option]) -> Experiment:
-        job, run = self.job, self.job.run
-        edit = " ".join(how_to_edit(option, run) for option in options)
-        experiment = Experiment(None, " ".join(map(str, options)), "failed", edit)
-        try:
-            measured = bench.measure(job.variant, replace(job.variant, options=options), job)
-            experiment = _judged(experiment, measured, job)
-        except RerunFailed as error:
-            experiment = replace(experiment, problem=str(error))
+        """With no options, the change of code."""
+        experiment = self._measure_options(bench, options) if options else self._measure_code(bench)
         if len(options) > 1:
             self.proof = replace(self.proof, together=experiment)
         else:
+            self.proof = replace(self.proof, experiments=(*self.proof.experiments, experiment))
+        self._store(Path(self.job.run.source))
+        return experiment
+
+    def _measure_options(self, bench: Bench, options: Sequence[Option]) -> Experiment:
+        run, base = self.job.run, self.job.variant
+        edit = " ".join(how_to_edit(option, run) for option in options)
+        experiment = Experiment(None, " ".join(map(str, options)), "failed", edit)
+        if len(options) == 1:
             finding = finding_for(options[0], run)
             location = Code(run.code).locate(where_to_edit(options[0], run, self._users_own))
             experiment = replace(experiment, cause=finding.cause if finding else None, location=location)
-            self.proof = replace(self.proof, experiments=(*self.proof.experiments, experiment))
-        self._store(Path(run.source))
-        return experiment
+        return self._measured(experiment, bench, base, replace(base, options=options))
+
+    def _measure_code(self, bench: Bench) -> Experiment:
+        code, variant = self.code, self.job.variant
+        assert code is not None
+        files = ", ".join(os.path.relpath(path, variant.directory) for path in {**code.base, **code.new})
+        experiment = Experiment(None, code.name, "failed", f"{'Apply' if code.new else 'Keep'} {code}: {files}.")
+        return self._measured(experiment, bench, replace(variant, edits=code.base), replace(variant, edits=code.new))
+
+    def _measured(self, experiment: Experiment, bench: Bench, base: Variant, new: Variant) -> Experiment:
+        try:
+            measured = bench.measure(base, new, self.job)
+        except RerunFailed as error:
+            return replace(experiment, problem=str(error))
+        if unread := [path for run in measured.runs[0] for path in run.observations[Observation.UNREAD_EDITS]]:
+            files = ", ".join(os.path.relpath(path, base.directory) for path in unread)
+            self.warn(f"No Python process read {files}, so the change there is no part of this result.")
+        return _judged(experiment, measured, self.job)
 
     def stop(self) -> None:
-        left = ", ".join(map(str, self.options[len(self.proof.experiments) :])) or "the winners together"
+        left = ", ".join(map(str, self.options[len(self.proof.experiments) :])) or str(
+            self.code or "the winners together"
+        )
         self.warn(f"It was stopped before it had measured {left}.")
 
     def _store(self, recording: Path) -> None:
@@ -101,7 +129,9 @@ def _judged(experiment: Experiment, measured: Measurement, job: RecordedJob) -> 
         method=measured.method,
         pairs=len(measured.base_s),
         steps_alone=measured.steps_alone,
-        loss_change=measured.loss_change,
+        loss_change=measured.training.loss_change,
+        training=measured.training.verdict,
+        training_reason=measured.training.reason,
         timed_share=recorded_s * steady.steps / steady.seconds,
         unlike=unlike,
     )

@@ -9,7 +9,7 @@ import tempfile
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +33,8 @@ class Variant:
     environment: Mapping[str, str] = field(default_factory=dict)
     """Added to ours."""
     options: Sequence[Option] = ()
-    edits: Mapping[Path, str] = field(default_factory=dict)
-    """For a source file, by its path from `directory`, the text to run in its place."""
+    edits: Mapping[Path, str | bytes] = field(default_factory=dict)
+    """For a file, by its path from `directory`, what Python reads in its place. Text is for Python's source."""
 
 
 @dataclass(frozen=True)
@@ -75,17 +75,23 @@ def rerun(
     longest_s: float | None = None,
 ) -> Run:
     """Record into `folder`, with the output in a file beside it."""
-    log, variables = folder.with_suffix(".log"), dict(variant.environment)
+    log, variables = folder.with_suffix(".log"), {**_repeatable(), **variant.environment}
     if variant.options or blocks.order:
         variables[records.ENV_TRIAL] = json.dumps({**asdict(blocks), "held": list(map(asdict, variant.options))})
-    with working_in(variant.directory), _edited(variant.edits, folder.parent) as editing:
+    with working_in(variant.directory), _edited(variant.edits, folder.parent) as (editing, unread):
         with guard.rerun(variant.command) as guarding, log.open("wb") as output:
             variables |= editing | guarding
             outcome = record_command(variant.command, folder, steps, output, variables, longest_s, guard.must_stop)
         run = _read(label, outcome, log, longest_s)
+    run = replace(run, signs={**run.signs, Observation.UNREAD_EDITS: unread})
     if variant.options or blocks.order:
         _check_trial(label, run, blocks, [*variant.options, *blocks.switched], log)
     return run
+
+
+def _repeatable() -> dict[str, str]:
+    """The order of a set of strings is random too, and vocabularies are often made from one."""
+    return {records.ENV_SEED: "0", "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")}
 
 
 def trial_of(run: Run) -> Mapping[str, Any]:
@@ -104,21 +110,26 @@ def working_in(directory: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _edited(edits: Mapping[Path, str], beside: Path) -> Iterator[dict[str, str]]:
-    """The variables that have probe/rerun/edits.py run the edits. On leaving, each must have been loaded."""
+def _edited(edits: Mapping[Path, str | bytes], beside: Path) -> Iterator[tuple[dict[str, str], list[str]]]:
+    """The variables that have probe/rerun/edits.py use the edits and, on leaving, the files that no process read."""
+    unread: list[str] = []
     if not edits:
-        yield {}
+        yield {}, unread
         return
     with tempfile.TemporaryDirectory(dir=beside.resolve()) as folder:
         copies = {path: Path(folder + os.path.realpath(path)) for path in edits}
-        for path, copy in copies.items():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            declared, _ = tokenize.detect_encoding(io.BytesIO(edits[path].encode()).readline)
-            copy.write_text(edits[path].removeprefix("\ufeff"), declared)
-        yield {records.ENV_EDITS: folder}
-        for path, copy in copies.items():
-            if not os.path.exists(f"{copy}{records.EDIT_LOADED}"):
-                raise NoEffect(f"The edit to {path} changes nothing here: no process loaded that file.")
+        for path, content in edits.items():
+            copies[path].parent.mkdir(parents=True, exist_ok=True)
+            copies[path].write_bytes(_encoded(content) if isinstance(content, str) else content)
+        yield {records.ENV_EDITS: folder}, unread
+        unread += [str(path) for path, copy in copies.items() if not os.path.exists(f"{copy}{records.EDIT_LOADED}")]
+        if len(unread) == len(edits):
+            raise NoEffect(f"The edit to {', '.join(unread)} changes nothing here: no Python process read it.")
+
+
+def _encoded(source: str) -> bytes:
+    declared, _ = tokenize.detect_encoding(io.BytesIO(source.encode()).readline)
+    return source.removeprefix("\ufeff").encode(declared)
 
 
 def _read(label: str, outcome: Outcome, log: Path, longest_s: float | None) -> Run:

@@ -162,7 +162,7 @@ def _parse(text: str, run: Run) -> Iterator[Option]:
     setting = setting_named(name.strip().replace("-", "_").replace(".", "_"))
     name, values = setting.name, setting.values
     if setting.edit is None and not _has_trainer(run):
-        raise TorchwhyError(f"{name} needs Lightning's Trainer. Here, edit a copy of the script and `race` the two.")
+        raise TorchwhyError(f"{name} needs Lightning's Trainer. Here, edit the script and use --uncommitted.")
     for word in words.split(","):
         try:
             value = values.parse(word.strip())

@@ -2,6 +2,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from .course import Training
 from .finding import Finding, Location
 from .run import Run
 
@@ -79,6 +80,9 @@ class Comparison:
     rows: tuple[Part, ...] = ()
     """For two reports of one profiler, the own times of the functions or operators that both list."""
     scaling: Scaling | None = None
+    training: Training = "unknown"
+    """Whether NEW trains as BASE does."""
+    training_reason: str = ""
 
     @property
     def comparable(self) -> bool:

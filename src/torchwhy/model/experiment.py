@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from .course import Training
 from .finding import Location
 from .units import percent
 
@@ -19,7 +20,7 @@ class Experiment:
     cause: str | None
     """That of the finding whose fix this is. The user's own idea has none, nor have the winners together."""
     change: str
-    """`NAME=VALUE` as `--try` takes it, or several with spaces between."""
+    """`NAME=VALUE` as `--try` takes it, or several with spaces between; or the name of a change of code."""
     verdict: TrialVerdict
     edit: str = ""
     """How to make the same change in the source."""
@@ -43,6 +44,9 @@ class Experiment:
     """Where steps alone were timed, their share of the recording's training time."""
     unlike: str | None = None
     """How the unchanged rerun differed from the recording, if so much that this says nothing of its findings."""
+    training: Training = "unknown"
+    """Whether it trains with the change as it does without."""
+    training_reason: str = ""
 
     @property
     def cumulative(self) -> bool:

@@ -33,6 +33,12 @@ def counted(count: float, noun: str, plural: str = "") -> str:
     return f"{count:,.0f} {noun if round(count) == 1 else plural or noun + 's'}"
 
 
+def training(verdict: str, reason: str) -> str:
+    """A sentence on whether a change left the training as it was."""
+    opening = "Whether the training changed is unknown" if verdict == "unknown" else f"The training is {verdict}"
+    return f"{opening}: {reason}." if reason else ""
+
+
 def shapes(tensors: Iterable[tuple[str, Iterable[int]]]) -> list[str]:
     return [f"{dtype}[{', '.join(map(str, shape))}]" for dtype, shape in tensors]
 

@@ -19,6 +19,10 @@ def wait_for_torch() -> None:
         from .rerun import edits
 
         edits.install(os.environ[records.ENV_EDITS])
+    if records.ENV_SEED in os.environ:
+        from .rerun import seeds
+
+        seeds.install(int(os.environ[records.ENV_SEED]))
     trial = None
     if records.ENV_TRIAL in os.environ:
         from .rerun.trial import Trial

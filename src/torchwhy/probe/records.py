@@ -27,6 +27,8 @@ ENV_NO_INSPECT = "TORCHWHY_NO_INSPECT"
 # In a rerun: the folder of edited sources, where a file with this suffix beside one says that it was loaded.
 ENV_EDITS = "TORCHWHY_EDITS"
 EDIT_LOADED = ".loaded"
+# In any rerun: what its random generators are seeded with.
+ENV_SEED = "TORCHWHY_SEED"
 # The experiment's plan, and the folder in which the user's files are put away.
 ENV_TRIAL = "TORCHWHY_TRIAL"
 ENV_VAULT = "TORCHWHY_VAULT"

@@ -144,7 +144,9 @@ class Observation:
     )  # The most that the host's other recorded processes could use.
     OPERATOR_STEPS = "operator_steps"  # How many steps ran under torch.profiler.
     OPERATOR_STEP_S = "operator_step_s"
-    TRIAL = "trial"  # In a rerun: the times of its blocks, its losses, and what each change did.
+    COURSE = "course"  # The first losses, when the updates came, and a sample of the weights.
+    UNREAD_EDITS = "unread_edits"  # Added by a rerun's launcher: the edited files that no process read.
+    TRIAL = "trial"  # In a rerun: the times of its blocks, and what each change did.
     ROLES = "roles"  # Imported: the part that each action plays in Lightning's loop.
     LOST_ROW_S = "lost_row_s"  # Imported: the most that a row missing from the table could have taken.
 

@@ -35,6 +35,8 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "ratio": comparison.ratio,
         "interval": comparison.interval,
         "verdict": comparison.verdict,
+        "training": comparison.training,
+        "training_reason": comparison.training_reason,
         "comparable": comparison.comparable,
         "findings": comparison.findings,
         "warnings": comparison.warnings,

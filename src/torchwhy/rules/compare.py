@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import accumulate
 from operator import itemgetter
 
-from ..analysis import breakdown, imported, scaling, settings, verdict, warmup, work
+from ..analysis import breakdown, imported, likeness, scaling, settings, verdict, warmup, work
 from ..analysis.breakdown import Side
 from ..errors import TorchwhyError
 from ..model import Comparison, Finding, Part, Run, Window
@@ -24,7 +24,12 @@ def compare(base: Run, new: Run) -> Comparison:
     """Two single runs: a breakdown, and no claim of significance."""
     if base.steps is None and new.steps is None:
         return _compare_whole(base, new)
-    return _compare(side("BASE", base), side("NEW", new), ())
+    return _with_training(_compare(side("BASE", base), side("NEW", new), ()), base, new, ())
+
+
+def _with_training(comparison: Comparison, base: Run, new: Run, repeats: Sequence[Run]) -> Comparison:
+    judged = likeness.judge(base, new, repeats)
+    return replace(comparison, training=judged.verdict, training_reason=judged.reason)
 
 
 def _compare_whole(base: Run, new: Run) -> Comparison:
@@ -48,7 +53,8 @@ def compare_pairs(pairs: Sequence[tuple[Run, Run]]) -> Comparison:
     middle = [pairs[index] for index in sorted(range(len(pairs)), key=ratios.__getitem__)[1:-1]]
     middle.insert(0, middle.pop(len(middle) // 2))
     bases, news = zip(*middle, strict=True)
-    return _compare(side("BASE", _pooled(bases)), side("NEW", _pooled(news)), ratios)
+    comparison = _compare(side("BASE", _pooled(bases)), side("NEW", _pooled(news)), ratios)
+    return _with_training(comparison, *pairs[0], [base for base, _ in pairs[1:]])
 
 
 def side(label: str, run: Run) -> Side:

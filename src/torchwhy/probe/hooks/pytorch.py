@@ -13,6 +13,7 @@ from ..passive import items_in, plain
 from ..recorder import Recorder
 from ..schema import Observation, Origin, Phase, Scope, Section, SpanName
 from ..timeline import Span
+from .course import CourseHooks
 from .cuda import CudaHooks
 from .facts import JobFacts
 from .inspector import Inspector
@@ -48,6 +49,7 @@ class TorchHooks(Hooks):
         self.loaders.on_first_worker = self.inspector.inspect_first_batch
         self.untraceable = UntraceableHooks(recorder, patcher)
         self.no_grad = NoGradHooks(recorder, patcher, self.stages, self.untraceable)
+        self._course = CourseHooks(recorder, patcher)
         self._open_backward = span_opener(loop, "backward", Phase.BACKWARD)
         self._open_replay = span_opener(loop, SpanName.REPLAY_GRAPH, Phase.GRAPH)
         self._open_closure = span_opener(loop, "closure", Phase.FORWARD)
@@ -143,6 +145,8 @@ class TorchHooks(Hooks):
         if loop.timeline.current.scope == Scope.STEP:
             if self._recorder.settings_due:
                 self._note_settings(args[:1])
+            if self._course.wanted and args:
+                self._course.before_backward(args[0])
             if self.step_watcher.wanted:
                 self.step_watcher.on_training_call(args[:1])
         if self.inspector.running:
@@ -223,6 +227,8 @@ class TorchHooks(Hooks):
         self._stepping = [span]
         if span.scope == Scope.STEP:
             self._note_update(optimizer)
+            if self._course.wanted:
+                self._course.before_update(optimizer)
             for callback in self.on_update:
                 callback()
             if self.step_watcher.wanted:

@@ -6,16 +6,12 @@ import json
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from ..hooks.patching import Patcher
-from ..interrupts import ignoring
 from ..schema import Observation, Section
 from .changes import Change
 from .settings import APPLIERS
 
 if TYPE_CHECKING:
     from ..recorder import Recorder
-
-_STEPS_WITH_LOSSES = 200
 
 
 class Trial:
@@ -30,19 +26,12 @@ class Trial:
         self._step = -1
         self._started = (0.0, 0.0)
         self._blocks: list[tuple[float, float]] = []
-        self._losses: list[Any] = []
 
     def attach(self, recorder: Recorder, torch: Any) -> None:
         self._torch = torch
         self._recorder = recorder
         recorder.loop.on_step.append(self._begin_step)
         recorder.on_finish.append(self._report)
-        Patcher(recorder.fail).around(torch.Tensor, "backward", self._keep_loss)
-
-    def _keep_loss(self, args: tuple[Any, ...]) -> None:
-        # Read only at the end, so that no step waits for the device.
-        if self._step < self._warm_up + _STEPS_WITH_LOSSES and args[0].numel() == 1:
-            self._losses.append(args[0].detach().clone())
 
     def _begin_step(self) -> None:
         if self._recorder.loop.steps == self._step:
@@ -70,14 +59,8 @@ class Trial:
         return timeline.since, sum(compress(timeline.seconds, timeline.in_step))
 
     def _report(self) -> None:
-        losses: list[str] = []
-        with ignoring(Exception):  # As after an error on the device.
-            losses = [repr(float(loss)) for loss in self._losses]
         outcome = {
             "blocks": self._blocks,
-            "losses": losses,
-            # Left to itself, torch picks a seed of 64 bits.
-            "seeded": self._torch.initial_seed() < 2**32,
             "took_effect": [change.took_effect for change in self._changes],
             "overridden": [change.overridden for change in self._changes],
         }

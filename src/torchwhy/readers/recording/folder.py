@@ -179,11 +179,20 @@ def _run(process: Process, notes: list[str], part: range | None = None) -> Run:
         slowest_steps=tuple(step for step in process.slowest if step.step - 1 in steps),
         batches=tuple(batches),
         origins={name: Location(str(at["file"]), int(at["line"]), str(at["function"])) for name, at in origins if at},
-        signs=process.prevailing(Section.OBSERVATIONS, steps),
+        signs=_observations(process, steps),
         code=process.code,
         inspections=tuple(_with_hindsight(one, process) for window, one in process.inspections if window in part),
     )
     return with_stages(run, process, steps)
+
+
+def _observations(process: Process, steps: range) -> Json:
+    """The course is of the process's first steps, and is written at the end, when it has held for none."""
+    seen = process.prevailing(Section.OBSERVATIONS, steps)
+    courses = process.facts.get(Section.OBSERVATIONS, {}).get(Observation.COURSE, ())
+    known = [course for step, course in courses if step <= steps.stop and not steps.start]
+    seen.pop(Observation.COURSE, None)
+    return {**seen, Observation.COURSE: known[-1]} if known else seen
 
 
 def _with_hindsight(inspection: Inspection, process: Process) -> Inspection:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ...errors import TorchwhyError
 from ...model import PHASES, Frame, Location, Row, Sample, SlowStep, Span, Tensors, Timing, Window
+from ...model.course import Course, Look
 from ...model.inspection import Inspection
 from ...probe import records
 from ...probe.schema import NUMBERS, WORD_LISTS, Counter, Family, Inspected, Observation, Section, SpanName, Work
@@ -132,6 +133,15 @@ def _location(at: Json | None) -> Location | None:
     return None if at is None else Location(str(at["file"]), count(at["line"]), str(at["function"]))
 
 
+def _course(record: Json) -> Course:
+    looks = (
+        Look(count(optimizer), count(updates), count(graded), tuple(tuple(map(float, one)) for one in values))
+        for optimizer, updates, graded, values in record["weights"]
+    )
+    losses = tuple(float(loss) if loss else None for loss in record["losses"])
+    return Course(losses, tuple(map(count, record["updates"])), tuple(looks))
+
+
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path, self._process = path, Process(path.parent)
@@ -201,6 +211,8 @@ class _Reader:
                     value = [(str(file), count(at), str(device), count(calls)) for file, at, device, calls in value]
                 elif name == Observation.EVALUATIONS:
                     value = [(count(step), amount(seconds)) for step, seconds in value]
+                elif name == Observation.COURSE:
+                    value = _course(value)
                 elif name == Observation.LINE_ROLES:
                     value = [(str(a), count(b), str(c), str(d), count(e), str(role)) for a, b, c, d, e, role in value]
                 self._process.facts.setdefault(kind, {}).setdefault(name, []).append((count(record["step"]), value))

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from ...errors import TorchwhyError
 from ...model import Experiment, Location
+from ...model.course import Training
 from ...model.experiment import TrialVerdict
 from ...probe import records
 
@@ -26,6 +27,8 @@ def read_experiments(folder: Path) -> tuple[Experiment, ...]:
 def _experiment(fields: dict[str, Any]) -> Experiment:
     if fields["verdict"] not in get_args(TrialVerdict):
         raise ValueError(fields["verdict"])
+    if (training := fields.get("training", "unknown")) not in get_args(Training):
+        raise ValueError(training)
     at, interval = fields["location"], fields["interval"]
     return Experiment(
         cause=_text(fields["cause"]),
@@ -44,6 +47,8 @@ def _experiment(fields: dict[str, Any]) -> Experiment:
         problem=_text(fields["problem"]),
         timed_share=_number(float(fields.get("timed_share", 1.0))) or 0.0,
         unlike=_text(fields.get("unlike")),
+        training=training,
+        training_reason=str(fields.get("training_reason", "")),
     )
 
 

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from ...model import Change, Comparison, Finding, Run
 from ...model.comparison import Scaling
-from ...model.units import counted, duration, percent, setting
+from ...model.units import counted, duration, percent, setting, training
 from ...probe.schema import Work
 from ..blocks import Block, Grid, Line, Page, Section, Table, Verdict, Warnings
 from . import gap
@@ -70,6 +70,9 @@ def _verdict(comparison: Comparison) -> Iterator[list[str]]:
     overall = comparison.overall_ratio
     if overall and not 1 / _WORTH_SAYING < overall / comparison.ratio < _WORTH_SAYING:
         yield [f"With validation and the work between epochs, training takes {overall:.2f}× as long."]
+    # Two single runs are seldom seeded alike, and then there is nothing to say.
+    if comparison.pair_ratios or (comparison.training != "unknown" and comparison.comparable):
+        yield [training(comparison.training, comparison.training_reason)]
     if any(finding.share for finding in comparison.findings) and comparison.slower == "base" and comparison.comparable:
         yield ["What made BASE slower:"]
 

@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 
 from ...model import Experiment, Finding, Proof
-from ...model.units import counted, duration, gain, percent
+from ...model.units import counted, duration, gain, percent, training
 from ..blocks import Block, Card, Line, Page, Section, Table, Verdict, Warnings
 from .cards import card, place, quote
 from .detail import Detail
 from .scales import RatioScale
 
 _TOGETHER = "The winners together"
-_ROUNDING = 1e-4
 
 
 def page(proof: Proof, detail: Detail) -> Page:
     winners, warnings = proof.winners, Warnings(proof.warnings)
     conclusion = Verdict([[_conclusion(proof)]], bold=True)
     together = [_card(_TOGETHER, proof.together)] if proof.together else []
-    advice = "That needs a change of code. Edit a copy, then: torchwhy race OLD.py NEW.py"
+    advice = "That needs a change of code. Make the edit, then: torchwhy prove --uncommitted"
     untested = Section("Not tested", [_untested(finding, detail) for finding in proof.untested], advice, tight=True)
     blocks: list[Block]
     if detail.page:
@@ -60,19 +59,15 @@ def _details(experiment: Experiment) -> str:
     how = f"{experiment.pairs} pairs of {'blocks in one process' if experiment.method == 'blocks' else 'runs'}"
     unit = "a step" if experiment.steps_alone else "a step with all that runs between steps"
     times = f"from {duration(experiment.base_s)} to {duration(experiment.new_s)} {unit}"
-    notes = filter(None, (experiment.limit, _loss(experiment), experiment.unlike))
+    notes = filter(None, (experiment.limit, _training(experiment), experiment.unlike))
     return " ".join([f"{gain(experiment.speedup, experiment.interval)}: {times}, in {how}.", *notes])
 
 
-def _loss(experiment: Experiment) -> str:
-    change = experiment.loss_change
-    if experiment.verdict != "faster":
-        return ""
-    if change is None:
-        return "The loss was not compared: that takes a seeded run that repeats."
-    if change < _ROUNDING:
-        return "The loss stayed the same" + (", but for rounding." if change else ".")
-    return f"The loss changed, by {'under 1%' if change < 0.01 else f'up to {percent(change)}'} in a step."
+def _training(experiment: Experiment) -> str:
+    words, change = training(experiment.training, experiment.training_reason), experiment.loss_change
+    if experiment.training != "different" or not change:
+        return words
+    return f"{words} A loss changed by {'under 1%' if change < 0.01 else f'up to {percent(change)}'}."
 
 
 def _conclusion(proof: Proof) -> str:
@@ -90,7 +85,8 @@ def _conclusion(proof: Proof) -> str:
 
 
 def _as_fast(experiment: Experiment) -> str:
-    return f"{'its steps' if experiment.limit else 'it'} {experiment.speedup:.2f}× as fast"
+    changed = ", but with different training" if experiment.training == "different" else ""
+    return f"{'its steps' if experiment.limit else 'it'} {experiment.speedup:.2f}× as fast{changed}"
 
 
 def intervals(title: str, experiments: Sequence[Experiment], together: Experiment | None = None) -> Section:
