@@ -69,7 +69,7 @@ def _unequal_work(base: Run, new: Run, repeats: Sequence[Run]) -> Iterator[str]:
     for name in (*_WORK, Work.TRAINABLE_PARAMETERS):
         if name in base.work and name in new.work and base.work[name] != new.work[name] and steady(name):
             yield f"{name.replace('_', ' ')} went from {base.work[name]:,} to {new.work[name]:,}"
-    whole = all(one.complete and not (one.cut_short or one.failure or one.exit_status) for one in (base, new, *repeats))
+    whole = all(one.ran_to_end for one in (base, new, *repeats))
     # A script that stops by the clock takes more steps if it is faster, and never quite the same number twice.
     if whole and repeats and {one.steps for one in repeats} == {base.steps} != {new.steps}:
         yield f"it takes {counted(new.steps or 0, 'step')} in place of {base.steps:,}"

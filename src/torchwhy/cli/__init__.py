@@ -11,6 +11,7 @@ from .causes import causes
 from .demo import demo
 from .diff import diff
 from .export import export
+from .fix import fix
 from .output import complain
 from .prove import prove
 from .race import race
@@ -34,7 +35,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, report, diff, race, prove, export, causes, demo],
+    commands=[run, report, diff, race, prove, fix, export, causes, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="torchwhy")

@@ -1,4 +1,3 @@
-import shlex
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -7,10 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import TorchwhyError
-from ..probe.masking import mask_command
-from .output import as_typed, complain, file_option, format_option, protect_sources, show
-from .reruns import check_writable, folder_for_reruns, notice
+from .output import complain, file_option, format_option, protect_sources, show
+from .reruns import agreed, announce, check_writable, folder_for_reruns, note, notice, roughly
 from .sources import complete_path
 
 if TYPE_CHECKING:
@@ -86,7 +83,7 @@ def prove_recording(
     if not (prover.options or prover.code):
         return prover.proof, False
     _announce(prover)
-    if ask and not _agreed():
+    if ask and not agreed():
         complain("Nothing was run.")
         return None, False
     prover.warn(*cautions(prover.job, edits_expected=code is not None))
@@ -100,37 +97,14 @@ def prove_recording(
 
 def _announce(prover: "Prover") -> None:
     from ..experiment.plan import expected_s
-    from ..report.layout import printable
 
     job, options = prover.job, prover.options
-    variables = [f"{name}={value}" for name, value in job.variant.environment.items()]
-    # Only a command given with --command can have anything left to mask: a recorded one is shown exactly as it runs.
-    command = shlex.join([*variables, *mask_command(job.variant.command)])
-    place = as_typed(job.variant.directory)
-    # Never wrapped or shortened: this is what the user agrees to.
-    show(
-        f"This will rerun{'' if place == '.' else printable(f', in {place}')}:\n\n    {printable(command)}\n\n",
-        err=True,
-    )
+    announce(job.variant)
     times = [expected_s(job, [option]) for option in options] or [expected_s(job, [])]
     several = len({option.name for option in options}) > 1
-    more = f", and up to {_roughly(max(times))} more to measure the winners together" if several else ""
+    more = f", and up to {roughly(max(times))} more to measure the winners together" if several else ""
     tried = prover.code or ", ".join(map(str, options))
-    notice(f"It will try {tried}. That should take about {_roughly(sum(times))}{more}.")
-
-
-def _roughly(seconds: float) -> str:
-    return f"{max(5, 5 * round(seconds / 5))} s" if seconds < 90 else f"{seconds / 60:.0f} min"
-
-
-def _agreed() -> bool:
-    try:
-        return click.confirm("Run it?", err=True)
-    except click.Abort:
-        show("\n", err=True)
-        if sys.stdin.isatty():
-            return False
-        raise TorchwhyError("There was no answer, so nothing was run: give --yes to run without asking.") from None
+    notice(f"It will try {tried}. That should take about {roughly(sum(times))}{more}.")
 
 
 def _measure_all(prover: "Prover", folder: Path) -> bool:
@@ -138,20 +112,14 @@ def _measure_all(prover: "Prover", folder: Path) -> bool:
     from ..experiment.measure import Bench
     from ..report import layout, view
 
-    bench = Bench(folder, [prover.job.variant], _note)
+    bench = Bench(folder, [prover.job.variant], note)
     try:
         for title, options in prover.rounds():
             show(f"{layout.printable(title)}\n", err=True)
             experiment = prover.measure(bench, options)
             speedup = f", {experiment.speedup:.2f}× as fast" if experiment.speedup else ""
-            _note(f"{view.outcome(experiment)}{speedup}")
-            show("\n" if sys.stderr.isatty() else "", err=True)
+            note(f"{view.outcome(experiment)}{speedup}", last=True)
     except KeyboardInterrupt:
         prover.stop()
         return True
     return False
-
-
-def _note(text: str) -> None:
-    """On a terminal, each note replaces the one before."""
-    show(f"   {text:<45}\r" if sys.stderr.isatty() else f"   {text}\n", err=True)

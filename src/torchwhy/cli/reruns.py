@@ -1,14 +1,56 @@
-"""What `race` and `prove` say and check around their reruns."""
+"""What `race`, `prove` and `fix` say and check around their reruns."""
 
 import os
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
 
 from ..errors import TorchwhyError
 from ..launch import leftovers
 from ..launch.folder import new_folder
-from .output import complain, show
+from ..probe.masking import mask_command
+from ..report.layout import printable
+from .output import as_typed, complain, show
+
+if TYPE_CHECKING:
+    from ..experiment.rerun import Variant
+
+
+def announce(variant: "Variant") -> None:
+    variables = [f"{name}={value}" for name, value in variant.environment.items()]
+    # Only a command given with --command can have anything left to mask: a recorded one is shown exactly as it runs.
+    command = shlex.join([*variables, *mask_command(variant.command)])
+    place = as_typed(variant.directory)
+    where = "" if place == "." else printable(f", in {place}")
+    # Never wrapped or shortened: this is what the user agrees to.
+    show(f"This will rerun{where}:\n\n    {printable(command)}\n\n", err=True)
+
+
+def agreed() -> bool:
+    try:
+        return click.confirm("Run it?", err=True)
+    except click.Abort:
+        show("\n", err=True)
+        if sys.stdin.isatty():
+            return False
+        raise TorchwhyError("There was no answer, so nothing was run: give --yes to run without asking.") from None
+
+
+def roughly(seconds: float) -> str:
+    return f"{max(5, 5 * round(seconds / 5))} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+
+
+def note(text: str, last: bool = False) -> None:
+    """On a terminal, each note replaces the one before, and the `last` one stays."""
+    if sys.stderr.isatty():
+        show(f"   {text:<45}" + ("\n" if last and text else "\r"), err=True)
+    elif text:
+        show(f"   {text}\n", err=True)
 
 
 def notice(plan: str) -> None:

@@ -7,7 +7,7 @@ import time
 import tokenize
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -23,7 +23,7 @@ from ..probe.schema import Family, Work
 from ..readers.recording.process_file import read_identity
 from .guard import ONE_HOST_ONLY, check_guardable
 from .live_jobs import SIGN_OF_LIFE_S
-from .rerun import Variant
+from .rerun import RerunFailed, Variant
 
 _BUSY = 0.6
 
@@ -59,11 +59,18 @@ def job_of(run: Run, line: str | None, steps: int | None) -> RecordedJob:
     directory = Path(run.directory or ".").absolute() if line is None else Path.cwd()
     recorded = {name: run.settings.get(Family.ENV + name) for name in records.SPEED_VARIABLES}
     variables = {name: str(value) for name, value in recorded.items() if value not in (None, os.environ.get(name))}
-    ran_to_end = run.complete and not (run.cut_short or run.failure or run.exit_status)
-    most = min(steps or math.inf, (run.steps or 0) if ran_to_end else math.inf)
+    most = min(steps or math.inf, (run.steps or 0) if run.ran_to_end else math.inf)
     if len(run.stages) > 1:
         most = min(steps or math.inf, run.steady.warmup_steps + run.steady.steps)
     return RecordedJob(run, run.steady, Variant(command, directory, variables), most)
+
+
+def for_edited_run(job: RecordedJob, run: Run) -> RecordedJob:
+    """The job as `run` has it, which is a short recording of its variant."""
+    run = stages.for_experiments(run)
+    if run.steady is None or not run.diagnosed:
+        raise RerunFailed("The run has too few training steps.")
+    return replace(job, run=run, steady=run.steady)
 
 
 def _check_can_rerun(run: Run) -> None:
@@ -89,9 +96,13 @@ def cautions(job: RecordedJob, edits_expected: bool = False) -> Iterator[str]:
         yield f"The machine was {percent(busy)} busy beforehand, which widens the intervals and can change the gains."
     if len(job.run.stages) > 1:
         yield stages.experiments_limit(job.run)
-    edited = [path for path, text in job.run.code.items() if _was_edited(path, text)]
+    edited = edited_files(job.run)
     if edited and not edits_expected:
         yield f"{', '.join(map(os.path.basename, edited))} changed after the recording, and was rerun as it is now."
+
+
+def edited_files(run: Run) -> list[str]:
+    return [path for path, text in run.code.items() if _was_edited(path, text)]
 
 
 def _was_edited(path: str, recorded: str) -> bool:

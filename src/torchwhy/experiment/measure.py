@@ -3,8 +3,9 @@
 import itertools
 import math
 import random
+import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -18,15 +19,17 @@ from ..rules import diagnose, side
 from .guard import Guard
 from .job import RecordedJob
 from .plan import Plan, plan, steps_through
-from .rerun import Blocks, EndedEarly, NoEffect, RerunFailed, Variant, rerun, trial_of, working_in
+from .rerun import NO_BLOCKS, Blocks, EndedEarly, NoEffect, RerunFailed, Variant, rerun, trial_of, working_in
 from .settings import finding_for, setting_named
 
 _PATIENCE = 10
 _LEAST_PATIENCE_S = 120.0
 _NOT_COMPARED = Likeness("unknown", "")
 _REFERENCE_STEPS = 50
+_RECORDING_STEPS = 40
+_RECORDING_S = 4.0
 _UNEVEN = 1.1
-_MARGIN = 1.02
+MARGIN = 1.02
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,13 @@ class Measurement:
     steps_alone: bool = True
     training: Likeness = _NOT_COMPARED
 
+    @property
+    def ratios(self) -> list[float]:
+        return [base / new for base, new in zip(self.base_s, self.new_s, strict=True)]
+
     def speedup(self) -> tuple[float, tuple[float, float]]:
         """With its 95% interval."""
-        return median_interval([base / new for base, new in zip(self.base_s, self.new_s, strict=True)])
+        return median_interval(self.ratios)
 
 
 class Bench:
@@ -59,6 +66,8 @@ class Bench:
     def __init__(self, folder: Path, variants: Sequence[Variant], progress: Callable[[str], None]) -> None:
         self._folder = folder.resolve()
         self._progress = progress
+        self.deadline = math.inf
+        """By `time.monotonic`. A run that is far slower than expected is ended then."""
         self._folders_made: Counter[str] = Counter()
         self._steps_seen = math.inf
         self._unchanged: dict[str, list[Run]] = {}
@@ -82,24 +91,44 @@ class Bench:
             self._progress(f"{label} has ended")
             return side(label, diagnose(recorded)).run  # One that is too short to compare is refused at once.
 
-        bases, news = _paired(length.pairs, run)
+        bases, news = zip(*itertools.islice(_pairs(length.pairs, run), length.pairs), strict=True)
         base_s, new_s = ([one.steady.step_s for one in runs if one.steady] for runs in (bases, news))
         return Measurement("runs", base_s, new_s, list(zip(bases, news, strict=True)))
 
-    def _as_planned(self, base: Variant, new: Variant, job: RecordedJob, switched: Sequence[Option]) -> Measurement:
+    def measure_while(
+        self, base: Variant, new: Variant, job: RecordedJob, go_on: Callable[[Measurement], bool], run_s: float = 0.0
+    ) -> Measurement:
+        """In pairs of runs, for as long as `go_on` says so of those so far."""
+        return self._as_planned(base, new, job, (), go_on, run_s)
+
+    def record(self, job: RecordedJob) -> Run:
+        """A short ordinary recording of the job's variant, with its inspection."""
+        planned = plan(job.run, job.steady, [], job.steps, run_s=_RECORDING_S)
+        steps = int(min(job.steps, max(_RECORDING_STEPS, planned.steps_a_process if planned else 0)))
+        return diagnose(self._run("The run", job.variant, job, steps))
+
+    def _as_planned(
+        self,
+        base: Variant,
+        new: Variant,
+        job: RecordedJob,
+        switched: Sequence[Option],
+        go_on: Callable[[Measurement], bool] | None = None,
+        run_s: float = 0.0,
+    ) -> Measurement:
         options, available = [*base.options, *new.options], min(job.steps, self._steps_seen)
-        planned = plan(job.run, job.steady, options, available, switch=bool(switched))
+        planned = plan(job.run, job.steady, options, available, bool(switched), run_s)
         if planned is None:
             raise RerunFailed(f"{available:.0f} steps are too few to measure it.")
         try:
             if planned.method == "runs":
-                return self._in_runs(base, new, job, planned)
+                return self._in_runs(base, new, job, planned, go_on)
             return self._in_blocks(base, switched, job, planned) or self._as_planned(base, new, job, switched=())
         except EndedEarly as ended:
             if ended.steps >= min(available, self._steps_seen) or not plan(job.run, job.steady, options, ended.steps):
                 raise
             self._steps_seen = ended.steps
-            return self._as_planned(base, new, job, switched)
+            return self._as_planned(base, new, job, switched, go_on, run_s)
 
     def _in_blocks(
         self, base: Variant, switched: Sequence[Option], job: RecordedJob, planned: Plan
@@ -139,22 +168,33 @@ class Bench:
         first, *repeats = self._unchanged[repr(base)]
         return likeness.judge(first, changed, repeats)
 
-    def _in_runs(self, base: Variant, new: Variant, job: RecordedJob, planned: Plan) -> Measurement:
+    def _in_runs(
+        self, base: Variant, new: Variant, job: RecordedJob, planned: Plan, go_on: Callable[[Measurement], bool] | None
+    ) -> Measurement:
         started, blocks = itertools.count(1), Blocks(planned.warm_up, planned.steps, [False])
 
         def run(is_new: bool) -> Run:
-            self._progress(f"run {next(started)} of {planned.processes}")
+            self._progress(f"run {next(started)}" + ("" if go_on else f" of {planned.processes}"))
             label, variant = ("The run with the change", new) if is_new else ("The run without the change", base)
             return self._timed(label, variant, job, blocks)
 
-        bases, news = _paired(planned.pairs, run)
-        base_s, new_s = ([_step_times(one, planned)[0] for one in runs] for runs in (bases, news))
-        pairs, training = list(zip(bases, news, strict=True)), likeness.judge(bases[0], news[0], bases[1:])
-        return Measurement("runs", base_s, new_s, pairs, planned.steps_alone, training)
+        pairs = []
+        for pair in _pairs(planned.pairs, run):
+            pairs.append(pair)
+            bases, news = zip(*pairs, strict=True)
+            base_s, new_s = ([_step_times(one, planned)[0] for one in runs] for runs in (bases, news))
+            training = likeness.judge(bases[0], news[0], bases[1:])
+            measured = Measurement("runs", base_s, new_s, pairs[:], planned.steps_alone, training)
+            if not (go_on(measured) if go_on else len(pairs) < planned.pairs):
+                break
+        return measured
 
     def _timed(self, label: str, variant: Variant, job: RecordedJob, blocks: Blocks) -> Run:
-        steps = steps_through(blocks.warm_up, len(blocks.order), blocks.steps)
+        return self._run(label, variant, job, steps_through(blocks.warm_up, len(blocks.order), blocks.steps), blocks)
+
+    def _run(self, label: str, variant: Variant, job: RecordedJob, steps: int, blocks: Blocks = NO_BLOCKS) -> Run:
         patience_s = max(_LEAST_PATIENCE_S, _PATIENCE * job.process_s(steps))
+        patience_s = min(patience_s, max(self.deadline - time.monotonic(), 3 * job.process_s(steps)))
         folder = self._next_folder("run")
         return rerun(label, variant, folder, self._guards[variant.directory], steps, blocks, patience_s)
 
@@ -175,12 +215,12 @@ def _turns(pairs: int) -> list[bool]:
     return [is_new for base_first in balanced_order(pairs, random.Random()) for is_new in (not base_first, base_first)]
 
 
-def _paired(pairs: int, run: Callable[[bool], Run]) -> tuple[list[Run], list[Run]]:
-    """Run BASE and NEW in turn, and give the runs of each."""
-    runs: dict[bool, list[Run]] = {False: [], True: []}
-    for is_new in _turns(pairs):
-        runs[is_new].append(run(is_new))
-    return runs[False], runs[True]
+def _pairs(balanced: int, run: Callable[[bool], Run]) -> Iterator[tuple[Run, Run]]:
+    """Run BASE and NEW in turn, without end. Of each `balanced` pairs, half have BASE first."""
+    while True:
+        for base_first in balanced_order(balanced, random.Random()):
+            first, second = run(not base_first), run(base_first)
+            yield (first, second) if base_first else (second, first)
 
 
 def _step_times(run: Run, planned: Plan) -> list[float]:
@@ -191,6 +231,6 @@ def _step_times(run: Run, planned: Plan) -> list[float]:
 def judge_speedup(interval: tuple[float, float]) -> Verdict:
     """One interval in twenty misses, and a proof makes several, so a gain has to clear 1 by a margin."""
     low, high = interval
-    if low > _MARGIN or high < 1 / _MARGIN:
+    if low > MARGIN or high < 1 / MARGIN:
         return "faster" if low > 1 else "slower"
     return judge_interval((min(low, 1.0), max(high, 1.0)))

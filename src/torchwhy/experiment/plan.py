@@ -57,8 +57,13 @@ def expected_s(job: RecordedJob, options: Sequence[Option]) -> float:
     return max(3, planned.processes) * job.process_s(planned.steps_a_process) if planned else 0.0
 
 
-def plan(run: Run, steady: Steady, options: Sequence[Option], available: float, switch: bool = False) -> Plan | None:
-    """Blocks where `switch` allows and they fit. None where the `available` steps of one process are too few."""
+def plan(
+    run: Run, steady: Steady, options: Sequence[Option], available: float, switch: bool = False, run_s: float = 0.0
+) -> Plan | None:
+    """Blocks where `switch` allows and they fit. None where the `available` steps of one process are too few.
+
+    `run_s` asks for runs that are longer than usual.
+    """
     step_s = steady.seconds / steady.steps
     spare = min(available, 1e9) - steady.warmup_steps - 1
     cycle, steps_alone = _cycle_to_cover(run, steady, options, switch)
@@ -70,7 +75,7 @@ def plan(run: Run, steady: Steady, options: Sequence[Option], available: float, 
                 pairs = 2 * int(min(_MOST_PAIRS, affordable, spare / (2 * (steps + 1))) / 2)
                 return Plan("blocks", pairs, steady.warmup_steps, steps, steps_alone)
         return plan(run, steady, options, available)
-    wanted = max(_CYCLES_A_RUN, math.ceil(max(_FEWEST_STEPS_A_RUN, _RUN_S / step_s) / cycle))
+    wanted = max(_CYCLES_A_RUN, math.ceil(max(_FEWEST_STEPS_A_RUN, max(run_s, _RUN_S) / step_s) / cycle))
     steps = cycle * min(wanted, int(spare - 1) // cycle) or int(spare - 1)
     return Plan("runs", FEWEST_PAIRS, steady.warmup_steps, steps, steps_alone) if steps >= 3 else None
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..analysis.verdict import FEWEST_PAIRS
 from ..errors import TorchwhyError
 from ..model import Experiment, Proof, Run
 from ..model.code import Code
@@ -91,7 +92,7 @@ class Prover:
         if unread := [path for run in measured.runs[0] for path in run.observations[Observation.UNREAD_EDITS]]:
             files = ", ".join(os.path.relpath(path, base.directory) for path in unread)
             self.warn(f"No Python process read {files}, so the change there is no part of this result.")
-        return _judged(experiment, measured, self.job)
+        return judged(experiment, measured, self.job)
 
     def stop(self) -> None:
         left = ", ".join(map(str, self.options[len(self.proof.experiments) :])) or str(
@@ -111,9 +112,10 @@ class Prover:
             raise TorchwhyError(f"Cannot write to {recording}: {error.strerror}.") from None
 
 
-def _judged(experiment: Experiment, measured: Measurement, job: RecordedJob) -> Experiment:
+def judged(experiment: Experiment, measured: Measurement, job: RecordedJob) -> Experiment:
     steady = job.steady
-    speedup, interval = measured.speedup()
+    # Fewer pairs give no interval.
+    speedup, interval = measured.speedup() if len(measured.ratios) >= FEWEST_PAIRS else (None, None)
     recorded_s = steady.step_s if measured.steps_alone else steady.seconds / steady.steps
     unchanged_run, _ = measured.runs[0]
     unlike = _unlike(job.run.work, unchanged_run.work, recorded_s, statistics.mean(measured.base_s))
@@ -121,8 +123,8 @@ def _judged(experiment: Experiment, measured: Measurement, job: RecordedJob) -> 
         unlike = "The findings are not regraded: they are of several models, and one was timed."
     return replace(
         experiment,
-        verdict=judge_speedup(interval),
-        speedup=speedup,
+        verdict=judge_speedup(interval) if interval else "inconclusive",
+        speedup=speedup or statistics.median(measured.ratios),
         interval=interval,
         base_s=statistics.median(measured.base_s),
         new_s=statistics.median(measured.new_s),

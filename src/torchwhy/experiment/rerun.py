@@ -48,7 +48,7 @@ class Blocks:
     switched: Sequence[Option] = ()
 
 
-_NO_BLOCKS = Blocks()
+NO_BLOCKS = Blocks()
 
 
 class RerunFailed(TorchwhyError):
@@ -71,7 +71,7 @@ def rerun(
     folder: Path,
     guard: Guard,
     steps: int | None = None,
-    blocks: Blocks = _NO_BLOCKS,
+    blocks: Blocks = NO_BLOCKS,
     longest_s: float | None = None,
 ) -> Run:
     """Record into `folder`, with the output in a file beside it."""

@@ -39,7 +39,7 @@ class Experiment:
     loss_change: float | None = None
     """The largest relative change in any step's loss. None where the run does not repeat, or it was not compared."""
     problem: str | None = None
-    """Why it failed: a crash, or a change that did not take effect."""
+    """Why it failed: a crash, or a change that did not take effect. Or why `fix` left it out."""
     timed_share: float = 1.0
     """Where steps alone were timed, their share of the recording's training time."""
     unlike: str | None = None
@@ -47,6 +47,10 @@ class Experiment:
     training: Training = "unknown"
     """Whether it trains with the change as it does without."""
     training_reason: str = ""
+    kept: bool = False
+    """By `fix`."""
+    pays_after_steps: int | None = None
+    """For a change that compiles."""
 
     @property
     def cumulative(self) -> bool:

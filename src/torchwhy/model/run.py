@@ -344,6 +344,10 @@ class Run:
         return sum(window.epochs for window in self.windows)
 
     @property
+    def ran_to_end(self) -> bool:
+        return self.complete and not (self.cut_short or self.failure or self.exit_status)
+
+    @property
     def trains(self) -> bool:
         """False where the steps are batches of inference or evaluation."""
         return self.work.get(Work.TRAINS) is not False

@@ -6,16 +6,20 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..model import Comparison, Experiment, Proof, Run
+from ..model.repair import Repair
+from ..probe.masking import mask_command
 from ..probe.schema import Counter
 
 SCHEMA = 1
 
 
-def render(subject: Sequence[Run] | Comparison | Proof) -> str:
+def render(subject: Sequence[Run] | Comparison | Proof | Repair) -> str:
     if isinstance(subject, Comparison):
         fields = _comparison(subject)
     elif isinstance(subject, Proof):
         fields = _proof(subject)
+    elif isinstance(subject, Repair):
+        fields = _repair(subject)
     else:
         fields = {"runs": [_run(run) for run in subject]}
     return json.dumps({"schema": SCHEMA, **fields}, indent=2, default=_whole) + "\n"
@@ -66,6 +70,26 @@ def _proof(proof: Proof) -> dict[str, Any]:
         "together": proof.together,
         "untested": proof.untested,
         "warnings": proof.warnings,
+    }
+
+
+def _repair(repair: Repair) -> dict[str, Any]:
+    whole = repair.whole if repair.has_changes else None
+    return {
+        "name": repair.name,
+        "speedup": whole.speedup if whole else None,
+        "interval": whole.interval if whole else None,
+        "training": whole.training if whole else "unknown",
+        "patch": repair.patch,
+        "command": repair.command and mask_command(repair.command),
+        "directory": repair.directory if repair.patch else None,
+        "patch_file": repair.patch_file,
+        "applied": repair.applied,
+        "experiments": repair.experiments,
+        "whole": repair.whole,
+        "untried": repair.untried,
+        "untested": repair.untested,
+        "warnings": repair.warnings,
     }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from ..model import Comparison, Proof, Run
+from ..model.repair import Repair
 from . import as_json, text, view
 from .view import Detail, Subject
 
@@ -29,6 +30,6 @@ def render(subject: Subject, form: str, tables: Collection[str] = (), hint: str 
 def _runs(subject: Subject) -> Sequence[Run]:
     if isinstance(subject, Comparison):
         return subject.base, subject.new
-    if isinstance(subject, Proof):
+    if isinstance(subject, Proof | Repair):
         return [subject.run] if subject.run else []
     return subject

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from ...model import Comparison, Proof, Run
+from ...model.repair import Repair
 from ..blocks import Block, Page, Section
-from . import of_comparison, of_proof, of_run
+from . import of_comparison, of_proof, of_repair, of_run
 from .detail import Detail
 from .of_proof import outcome
 
 __all__ = ["Detail", "Subject", "outcome", "pages"]
 
-Subject = Sequence[Run] | Comparison | Proof
+Subject = Sequence[Run] | Comparison | Proof | Repair
 _A_PAGE = Detail(page=True)
 
 
@@ -19,6 +20,8 @@ def pages(subject: Subject, detail: Detail = _A_PAGE) -> list[Page]:
         built = [of_comparison.page(subject, detail)]
     elif isinstance(subject, Proof):
         built = [of_proof.page(subject, detail)]
+    elif isinstance(subject, Repair):
+        built = [of_repair.page(subject, detail)]
     else:
         built = [of_run.page(run, detail) for run in subject]
     return [page._replace(blocks=_without_empty(page.blocks)) for page in built]

@@ -39,11 +39,13 @@ def outcome(experiment: Experiment) -> str:
     """One word."""
     if experiment.verdict == "faster":
         return "proven"
+    if experiment.speedup and not experiment.interval:
+        return "dropped"
     return "disproven" if experiment.disproven else experiment.verdict
 
 
 def _card(title: str, experiment: Experiment) -> Card:
-    return Card(title, text=_details(experiment), grade=outcome(experiment))
+    return Card(title, text=details(experiment), grade=outcome(experiment))
 
 
 def _untested(finding: Finding, detail: Detail) -> Card:
@@ -53,14 +55,25 @@ def _untested(finding: Finding, detail: Detail) -> Card:
     return Card(f"Not tested: {finding.title}{where}.")
 
 
-def _details(experiment: Experiment) -> str:
-    if not (experiment.speedup and experiment.interval and experiment.base_s and experiment.new_s):
+def details(experiment: Experiment) -> str:
+    if not (experiment.speedup and experiment.base_s and experiment.new_s):
         return experiment.problem or ""
-    how = f"{experiment.pairs} pairs of {'blocks in one process' if experiment.method == 'blocks' else 'runs'}"
+    how = (
+        f"{counted(experiment.pairs, 'pair')} of {'blocks in one process' if experiment.method == 'blocks' else 'runs'}"
+    )
     unit = "a step" if experiment.steps_alone else "a step with all that runs between steps"
     times = f"from {duration(experiment.base_s)} to {duration(experiment.new_s)} {unit}"
-    notes = filter(None, (experiment.limit, _training(experiment), experiment.unlike))
-    return " ".join([f"{gain(experiment.speedup, experiment.interval)}: {times}, in {how}.", *notes])
+    steps = experiment.pays_after_steps
+    pays = f"Its compiling is earned back after {counted(steps, 'step')}." if steps else ""
+    # Of a change that was dropped for its speed alone, that is all there is to say.
+    trained = _training(experiment) if experiment.interval or experiment.problem else ""
+    notes = filter(None, (experiment.limit, trained, pays, experiment.unlike, experiment.problem))
+    gained = (
+        gain(experiment.speedup, experiment.interval)
+        if experiment.interval
+        else f"About {experiment.speedup:.2f}× as fast"
+    )
+    return " ".join([f"{gained}: {times}, in {how}.", *notes])
 
 
 def _training(experiment: Experiment) -> str:

@@ -1,0 +1,66 @@
+"""The report of `fix`: what was tried in vain, the changes that were kept, and the patch's own gain."""
+
+import shlex
+from collections.abc import Iterator
+
+from ...model import Experiment
+from ...model.repair import Repair
+from ...model.units import counted, gain
+from ...probe.masking import mask_command
+from ..blocks import Block, Card, Page, Section, Verdict, Warnings
+from .cards import place, quote
+from .detail import Detail
+from .of_proof import details, outcome
+
+_BY_HAND = "Make such an edit yourself, and then: torchwhy prove --uncommitted"
+
+
+def page(repair: Repair, detail: Detail) -> Page:
+    kept = [one for one in repair.experiments if one.kept]
+    changes = [
+        _card(one)._replace(number=number, quote=quote(one.location)) for number, one in enumerate(kept, start=1)
+    ]
+    in_vain = Section("Tried in vain", [*(_card(one) for one in repair.experiments if not one.kept)])
+    untried = Section("Not tried", [f"Not tried: {sentence}" for sentence in repair.untried], tight=True)
+    left = [
+        Card(f"No edit is known for: {one.title}{f' ({place(one.location)})' if one.location else ''}.", fix=one.fix)
+        for one in repair.untested
+    ]
+    by_hand, warnings = Section("For a person to edit", left, _BY_HAND, tight=True), Warnings(repair.warnings)
+    conclusion: list[Block] = [Verdict([[_conclusion(repair)]], bold=True), *_next_steps(repair)]
+    if detail.page:
+        blocks = [*conclusion, *changes, warnings, in_vain, untried, by_hand]
+    else:  # The end is what stays on a screen.
+        blocks = [in_vain, untried, by_hand, *changes, warnings, *conclusion]
+    return Page(repair.name, blocks, f"{counted(len(repair.experiments), 'change')} tried")
+
+
+def _card(experiment: Experiment) -> Card:
+    grade = outcome(experiment)
+    if experiment.kept and experiment.training not in ("identical", "close"):
+        grade += f", training {experiment.training}"
+    elif experiment.verdict == "faster" and not experiment.kept:
+        grade = "left out"
+    title = experiment.edit if experiment.kept else experiment.change
+    return Card(title, text=details(experiment), grade=grade)
+
+
+def _conclusion(repair: Repair) -> str:
+    whole, what = repair.whole, "The patch" if repair.patch else "The new command"
+    if whole is None:
+        if repair.has_changes:
+            return f"{what} has the changes that were proven so far."
+        return "There is no patch: " + ("nothing was kept." if repair.experiments else "nothing was tried.")
+    if whole.kept and whole.speedup and whole.interval:
+        return f"{what} makes {'its steps' if whole.limit else 'it'} {gain(whole.speedup, whole.interval)}."
+    why = "changed the training" if whole.verdict == "faster" else "were not shown to be faster"
+    return f"There is no patch: together, in new runs, the changes {why}."
+
+
+def _next_steps(repair: Repair) -> Iterator[Block]:
+    if repair.whole:
+        yield details(repair.whole)
+    if repair.command:
+        yield f"Run it as: {shlex.join(mask_command(repair.command))}"
+    if repair.applied:
+        yield "It has been applied to your files."
