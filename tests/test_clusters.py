@@ -75,6 +75,12 @@ def test_each_attempt_of_a_requeued_job_is_kept_apart_and_named():
             enter("out", **other)
 
 
+def test_a_requeued_job_is_kept_out_of_another_jobs_later_attempt():
+    enter("out", **task(0, tasks=1, restarts=1))
+    with pytest.raises(TorchwhyError):
+        enter("out", **{**task(0, tasks=1, restarts=2), "SLURM_JOB_ID": "9"})
+
+
 def test_a_requeued_job_may_land_on_a_host_with_a_disk_of_its_own():
     for host, rank, restarts in [("a", 0, 0), ("b", 1, 0), ("a", 0, 1), ("c", 1, 1)]:
         write_rank(enter(f"hosts/{host}", **task(rank, restarts=restarts))[0], rank, 9 - 4 * restarts)

@@ -21,6 +21,8 @@ SOUND = {
     "ends_without_waiting": model_phases(0.032),
     "saves_checkpoints": model_phases(0.032),
     "validates_briefly": model_phases(0.032),
+    "reads_after_each_epoch": model_phases(0.012),
+    "validates_with_no_loader": model_phases(0.012),
     "many_kernels": model_phases(0.032),
     "many_kernels_and_validation": model_phases(0.032),
     "hidden_host_work": model_phases(0.04),

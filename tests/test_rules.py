@@ -78,7 +78,7 @@ def launches(ms, under, **options):
     return build(launching, inspect=seen, timed_gpu=True, under=under, **options)
 
 
-@case("small-batch", 50, "DataLoader(")
+@case("small-batch", 50, "DataLoader(", "suspected, with a bound")
 def leaves_the_gpu_empty(ms, under):
     """Under its threshold `launch-bound` would be left, so the GPU is then busy throughout."""
     memory = {"settings": {"gpu.memory_bytes": 40e9}, "counters": lambda _: {"device_peak_bytes": 1e9}}

@@ -188,8 +188,12 @@ class TestHostSync:
         (finding,) = build(spend(READ, 12, gpu_busy=1), spend(FORWARD, 20), timed_gpu=True).findings
         assert (finding.cause, finding.step_cost_s) == ("host-sync", pytest.approx(0.012))
 
+    def test_a_read_in_every_few_steps_that_uncovers_the_hosts_work(self):
+        run = build(spend(READ, every(5, 200), gpu_busy=1), spend(REST, every(5, 150), "upload(loss)"), timed_gpu=True)
+        assert causes(run) == ["host-sync"] and "a read in every 5 steps" in run.findings[0].evidence
+
     def test_not_a_rare_read_nor_one_that_leaves_the_gpu_busy(self):
-        assert causes(build(spend(READ, every(4, 160), gpu_busy=1), spend(REST, 20), timed_gpu=True)) == []
+        assert causes(build(spend(READ, every(20, 800), gpu_busy=1), spend(REST, 20), timed_gpu=True)) == []
         assert causes(build(spend(READ, 40, gpu_busy=1), timed_gpu=True)) == []
 
 

@@ -219,6 +219,25 @@ def reads_now_and_then(steps=230):
             loss.item()
 
 
+def reads_after_each_epoch(validates=False):
+    """The read waits for most of an epoch, at a moment when few steps are timed. Validation has no loader."""
+    model, optimizer = with_optimizer(network(0.012))
+    held_out = torch.ones(4, 16).cuda()
+    for _ in range(10):
+        for batch in batches(24):
+            device.mark("step")
+            loss = learn(model, optimizer, *send(*batch))
+        if validates:
+            device.mark("validation")
+            model.eval()
+            loss = model(held_out).sum()
+        loss.item()
+        model.train()
+
+
+validates_with_no_loader = partial(reads_after_each_epoch, validates=True)
+
+
 def replays_a_graph(eager_steps=3, epochs=1, steps=50):
     """The whole step is captured, in the way that torch's manual gives."""
     model, optimizer = with_optimizer(network(0.032))

@@ -43,7 +43,8 @@ def how_often(work: LineWork) -> str:
     runs = f"runs {times(work, work.statement_runs)}" if work.statement_runs > _SEVERAL else ""
     if not 0 < work.statement_runs < work.runs:
         return runs
-    turns = f"{'over ' * any(line.uncounted for line in work.own)}{counted(work.runs / work.statement_runs, 'turn')}"
+    partly = any(line.uncounted for line in work.own) or not work.inspection.whole
+    turns = f"{'over ' * partly}{counted(work.runs / work.statement_runs, 'turn')}"
     return f"{runs}, each a Python loop of {turns}," if runs else f"runs a Python loop of {turns}"
 
 

@@ -68,7 +68,9 @@ def create_folder(chosen: Path | None, command: Sequence[str]) -> tuple[Path, di
 
 def attempt_folder(chosen: Path) -> Path:
     """A requeued job runs the same command again, and must neither fail on its own folder nor be mixed into it."""
-    now, first = slurm.attempt(), read_manifest(chosen / records.MANIFEST)
+    # The first attempt may have ended before it recorded anything.
+    earliest = min(chosen.glob(f"{records.ATTEMPT_FOLDERS}/{records.MANIFEST}"), default=None)
+    now, first = slurm.attempt(), read_manifest(chosen / records.MANIFEST) or (earliest and read_manifest(earliest))
     if now.get("attempt", 1) == 1 or (first and first.get("slurm_job") != now["slurm_job"]):
         return chosen
     return chosen / records.ATTEMPT_FOLDERS.replace("*", str(now["attempt"]))

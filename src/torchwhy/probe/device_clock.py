@@ -27,6 +27,7 @@ _MOST_PENDING = 6000
 # The lag is made to err on the low side, since too high a one would hide idle time.
 _MOST_DRIFT = 2e-4
 _MOST_USUAL = 64
+_COLLECT_EVERY = 64
 _EVERY_STEPS_WAIT = 128
 
 # A window, a span, whether the step is typical, and a line.
@@ -114,7 +115,7 @@ class DeviceClock:
             return False
         last = self._open.span
         if last is None:
-            return self._events_left > 0 and self._may_be_between_steps(span)
+            return len(self._pending) < _MOST_PENDING and self._may_be_between_steps(span)
         if self._stands_alone(span) or self._stands_alone(last):
             return True
         return span.phase != last.phase or span.scope != last.scope
@@ -130,11 +131,19 @@ class DeviceClock:
             return span.parent is None and span not in self._usual
         return span.scope != Scope.STEP
 
+    def expect_pause(self) -> None:
+        """A loader has ended or a model is in eval mode, so what comes next may be no part of a step."""
+        self._usual.clear()
+
     def _stands_alone(self, span: Span) -> bool:
         return self._is_provisional(span) or span.name.startswith(SpanKind.WAITS) or span.name == SpanName.EMPTY_CACHE
 
     def switch(self, span: Span, line: int | None) -> None:
+        if self._may_be_between_steps(span):  # A long validation is timed to its end.
+            self._events_left = _MOST_EVENTS_IN_A_STEP
         self._events_left -= 1
+        if len(self._pending) % _COLLECT_EVERY == 0:
+            self._collect()
         self._mark(span if self._events_left > 0 else None, self._timeline.since, line)
 
     def move_to_line(self, line: int) -> None:

@@ -49,6 +49,8 @@ class PlainLoop:
         self._batches: Batches | None = batches
         self._loose = timeline.current
         self.aside = Aside(timeline)
+        self.before_pause: Callable[[], object] = bool
+        """Called where the steps may be about to give way to validation, or to the work between epochs."""
         self.in_eval_mode = False
         self.evaluations: list[list[float]] = []
         """The first rounds of evaluation: the steps before each, and its seconds."""
@@ -116,6 +118,7 @@ class PlainLoop:
             if self._batches is not None:
                 self._count_early_batch(loader_pass, self._batches)
             return
+        self.before_pause()
         self._timeline.switch(self._loose)
         self._open.remove(loader_pass)
         self._place_unused(loader_pass)
@@ -318,6 +321,8 @@ class PlainLoop:
     def set_mode(self, module: int, training: bool) -> None:
         """Time from `eval()` to the same module's `train()`, with no training in between, is evaluation."""
         self.in_eval_mode = not training
+        if not training:
+            self.before_pause()
         if self.aside.left is not None:
             if self.aside.acting:
                 return

@@ -56,6 +56,8 @@ def _exposed_communication(run: Run) -> Iterator[str]:
 def _too_few_steps(run: Run) -> Iterator[str]:
     if not run.steps:
         yield "No training step ran, so there is a breakdown but no diagnosis."
+    elif not run.diagnosed and run.steps >= _ENOUGH_STEPS:
+        yield "Too few of the steps were timed to diagnose. Record a longer run."
     elif not run.diagnosed:
         yield f"Only {counted(run.steps, 'step')} ran, which is too few to diagnose. Record 20 or more."
     elif run.steps < _ENOUGH_STEPS:
@@ -87,6 +89,8 @@ def _on_a_device(run: Run, steady: Sequence[Window]) -> Iterator[str]:
         )
     if run.device_busy is None:
         return
+    if any(finding.cause in ("launch-bound", "small-batch") for finding in run.findings):
+        yield "Kernels of under about 0.1 ms are mostly missed, so the GPU is busier than these figures say."
     used = device.nvml_figure(steady)
     if used is not None and run.device_utilisation is None:
         why = "Another process may share the GPU" if used > run.device_busy else "That may be another GPU's"

@@ -9,7 +9,7 @@ from ..analysis import breakdown, imported, scaling, settings, verdict, warmup, 
 from ..analysis.breakdown import Side
 from ..errors import TorchwhyError
 from ..model import Comparison, Finding, Part, Run, Window
-from ..model.units import counted, percent
+from ..model.units import counted, duration, percent
 from ..probe.schema import Inspected
 from .engine import FEWEST_STEADY_STEPS
 from .evidence.gap import Gap
@@ -131,7 +131,10 @@ def _apart_from_the_step(base: Run, new: Run, named: Sequence[Finding]) -> list[
 
 
 def _drift(gap: Gap) -> Iterator[str]:
-    if gap.real and not gap.work and (gap.drift - 1) * gap.fast.steady.step_s > gap.seconds / 2:
+    more_work_s = sum(gap.slow.run.device_work.values()) - sum(gap.fast.run.device_work.values())
+    if gap.real and gap.fast.run.device_work and more_work_s > gap.seconds / 2:
+        yield f"In the slower run the GPU itself is busy for {duration(more_work_s)} more in a step."
+    elif gap.real and not gap.work and (gap.drift - 1) * gap.fast.steady.step_s > gap.seconds / 2:
         yield (
             f"Every phase takes at least {percent(gap.drift - 1)} longer in the slower run, "
             "as it would on a slower or busier machine."

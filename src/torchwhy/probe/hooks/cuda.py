@@ -81,6 +81,7 @@ class CudaHooks(Hooks):
         self._installed = True
         windows, guard = self._recorder.windows, self._patcher.guard
         self._loop.timeline.watch(self._switched, guard(_PART, self._moved))
+        self._loop.plain.before_pause = self._expect_pause
         self._loop.on_step.append(lambda: self._on_device(self._begin_step))
         windows.can_cut = lambda: self._clock is None or self._clock.can_cut()
         windows.on_cut.append(guard(_PART, self._end_window))
@@ -132,6 +133,10 @@ class CudaHooks(Hooks):
         finally:
             sys.settrace(trace)
             sys.setprofile(profile)
+
+    def _expect_pause(self) -> None:
+        if self._clock is not None:
+            self._clock.expect_pause()
 
     def _moved(self, provisional: Span, target: Span) -> None:
         if self._clock is not None:

@@ -17,6 +17,7 @@ from .device_notes import WindowNotes
 # What a timed step or a window's polls count for in an estimate, against the next.
 _FADING = 0.95
 _MANY_STEPS_BEHIND = 0.1
+_MOST_STEPS_BEHIND = 0.75
 _OLDER = "An older torchwhy recorded this. It missed some GPU idle time, and billed queued work to later phases."
 _UNKNOWN_WORK = Span(SpanName.ON_DEVICE, Phase.OTHER, Scope.STEP)
 
@@ -39,6 +40,10 @@ def on_device_clock(windows: list[Window], notes: Mapping[int, WindowNotes]) -> 
             result.append(clock.retimed(window, note))
     if any(one.older for one in notes.values()):
         return result, [_OLDER]
+    if behind > _MOST_STEPS_BEHIND * sum(window.steps for window in windows):
+        # It may be all that is left, and the timing began half-way through it.
+        first = next(place for place, window in enumerate(result) if window.steps)
+        result[first] = replace(result[first], set_aside=True)
     if behind <= _MANY_STEPS_BEHIND * sum(window.steps for window in windows) + 2:
         return result, []
     return result, [f"The GPU was {counted(behind, 'step')} behind when the recording ended. Those are not timed."]
@@ -73,7 +78,7 @@ def _parts(window: Window, note: WindowNotes) -> tuple[list[_Part], _Part]:
     all_s = summed((_key(span), timing.seconds) for span, timing in window.spans.items())
     for span, (_, seconds) in window.spans.items():
         key = _key(span)
-        share = min(1.0, timed_s.get(key, 0.0) / (all_s[key] or 1.0)) if span.scope == Scope.STEP else 1.0
+        share = min(1.0, timed_s.get(key, 0.0) / (all_s[key] or 1.0))
         timed[key].host[span] = share * seconds
         if share < 1:
             untimed.host[span] = (1 - share) * seconds

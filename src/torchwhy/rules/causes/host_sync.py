@@ -84,9 +84,11 @@ def _line_and_fix(evidence: Evidence, read: Wait) -> tuple[Location | None, Fix]
 def _timed(evidence: Evidence, waits: list[Wait]) -> Claims:
     reads, pieces = [wait for wait in waits if not wait.is_copy], idle(evidence)
     idle_s, calls = evidence.step_s(pieces), sum(read.calls for read in reads)
-    if calls < 0.5 or not idle_s:
+    if calls * evidence.steady.steps < _FEWEST_WAITS or not idle_s:
         return
-    text = f"A step makes {counted(max(1, calls), 'read')} and waits {duration(waited_s(reads))}"
+    made = f"A step makes {counted(calls, 'read')} and"
+    made = made if calls > 0.5 else f"There is a read in every {counted(1 / calls, 'step')}, and on average a step"
+    text = f"{made} waits {duration(waited_s(reads))}"
     text += f", above all in {reads[0]}." if reads[0].caller or reads[0].operator.isidentifier() else " for the GPU."
     text += f" The GPU is then kept waiting for {duration(idle_s)}"
     line, same = next(iter(grouped(pieces, lambda piece: piece.own_frame).items()), (None, []))

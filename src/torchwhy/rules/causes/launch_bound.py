@@ -1,8 +1,8 @@
 """The GPU runs each kernel sooner than the host can launch the next.
 
-The cost is the GPU's idle time in the model's phases, where no wait of the host's explains it. The inspected step has
-to have at least one operator for each 200 µs of that. The cause is only suspected where none were counted, as in a
-compiled model, or where the GPU works for longer than it idles, since a wait that was not seen could then be behind it.
+The rule uses the GPU's idle time in the model's phases, where no wait of the host's explains it. The inspected step
+has to have at least one operator for each 200 µs of that. Very short kernels are mostly missed and count as idle time,
+so the cost is an upper bound, and the cause is suspected.
 """
 
 from ...model.fix import Advice
@@ -18,9 +18,7 @@ _FIX = Advice(
 def check(evidence: Evidence) -> Claims:
     if found := launches(evidence):
         line = evidence.own_line([piece.at_its_maker() for piece in found.slices])
-        yield Claim(
-            "The step is bound by kernel launches", found.text, _FIX, line, found.slices, suspected=not found.certain
-        )
+        yield Claim("The step is bound by kernel launches", found.text, _FIX, line, found.slices, suspected=True)
 
 
 RULE = Rule("launch-bound", Turn.LAUNCHES, check, least_share=0.3, sampled=False)

@@ -1,8 +1,8 @@
 """The batch is too small to keep the GPU at work.
 
-The rule needs `launch-bound` to be measured, a batch of at most 64 samples, and a peak of under a quarter of the GPU's
-memory. The cost is the GPU's idle time between launches, which a larger batch would fill. A kernel that uses only a
-part of the GPU counts as work, so a small batch with long kernels is not found.
+The rule needs what `launch-bound` does, with counted operators. It also needs a batch of at most 64 samples, and a peak
+of under a quarter of the GPU's memory. The cost is at most the GPU's idle time between launches, which a larger batch
+would fill. A kernel that uses only a part of the GPU counts as work, so a small batch with long kernels is not found.
 """
 
 from ...model.fix import SetOption
@@ -28,7 +28,15 @@ def check(evidence: Evidence) -> Claims:
         text = f"A batch of {counted(batch or 0, 'sample')} uses {size(peak)} of its {size(memory)}. {found.text}"
         line = evidence.code.argument(run.origins.get(Origin.LOADER), "batch_size")
         fix = SetOption("batch_size", None, _WORDS)
-        yield Claim("The batch is too small to fill the GPU", text, fix, line, found.slices, changes_results=True)
+        yield Claim(
+            "The batch is too small to fill the GPU",
+            text,
+            fix,
+            line,
+            found.slices,
+            suspected=True,
+            changes_results=True,
+        )
 
 
 RULE = Rule("small-batch", Turn.TOO_LITTLE_WORK, check, least_share=0.5, sampled=False)

@@ -27,7 +27,7 @@ def launches(evidence: Evidence) -> Launches | None:
     if not run.device_phases or waited_s(device_waits(evidence)) >= idle_s / 2:
         return None
     busy_s = sum(run.device_work.get(phase, 0.0) for phase in MODEL_PHASES)
-    text = f"In the model's phases the GPU works {duration(busy_s)} a step, and is idle for {duration(idle_s)}"
+    text = f"In the model's phases the GPU has next to nothing queued for {duration(idle_s)} a step"
     steps = evidence.inside.steps
     if steps is None or Phase.COMPILE in run.phases:
         # A run that is still compiling has its first runs of new graphs in that time.

@@ -116,7 +116,8 @@ def uncovered(evidence: Evidence) -> list[Slice]:
     """
     waits = device_waits(evidence)
     pieces = [one for one in idle(evidence) if waits and (waits[0].is_copy or one.span.phase not in MODEL_PHASES)]
-    return pieces if waited_s(waits) >= _NEARLY_ALL * evidence.step_s(pieces) else []
+    alike = [wait for wait in waits if wait.is_copy == waits[0].is_copy]
+    return pieces if waited_s(alike) >= _NEARLY_ALL * evidence.step_s(pieces) else []
 
 
 def why_idle(evidence: Evidence, pieces: Sequence[Slice]) -> str:
