@@ -459,17 +459,17 @@ small_pinned_copy = partial(small_copy, blocking=False)
 
 def python_before_forward_with_nvml():
     device.fake_nvml()
-    python_before_forward(64)  # NVML is read once a second, and the first readings are of warm-up and the inspection.
+    python_before_forward(72)  # NVML is read once a second, and the first readings are of warm-up and the inspection.
 
 
 def slow_loader_on_a_shared_gpu():
     device.fake_nvml(100)
-    slow_loader()
+    reads_loss(72, 0.032, load_s=0.032)
 
 
 def nvml_of_another_gpu():
     device.fake_nvml(0)
-    reads_loss(40)
+    reads_loss(72)
 
 
 # ---- Against the CPU ----
