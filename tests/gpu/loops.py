@@ -219,6 +219,25 @@ def reads_now_and_then(steps=230):
             loss.item()
 
 
+def reads_after_each_epoch(validates=False):
+    """The read waits for most of an epoch, at a moment when few steps are timed. Validation has no loader."""
+    model, optimizer = with_optimizer(network(0.012))
+    held_out = torch.ones(4, 16).cuda()
+    for _ in range(10):
+        for batch in batches(24):
+            device.mark("step")
+            loss = learn(model, optimizer, *send(*batch))
+        if validates:
+            device.mark("validation")
+            model.eval()
+            loss = model(held_out).sum()
+        loss.item()
+        model.train()
+
+
+validates_with_no_loader = partial(reads_after_each_epoch, validates=True)
+
+
 def replays_a_graph(eager_steps=3, epochs=1, steps=50):
     """The whole step is captured, in the way that torch's manual gives."""
     model, optimizer = with_optimizer(network(0.032))
@@ -440,17 +459,17 @@ small_pinned_copy = partial(small_copy, blocking=False)
 
 def python_before_forward_with_nvml():
     device.fake_nvml()
-    python_before_forward(64)  # NVML is read once a second, and the first readings are of warm-up and the inspection.
+    python_before_forward(72)  # NVML is read once a second, and the first readings are of warm-up and the inspection.
 
 
 def slow_loader_on_a_shared_gpu():
     device.fake_nvml(100)
-    slow_loader()
+    reads_loss(72, 0.032, load_s=0.032)
 
 
 def nvml_of_another_gpu():
     device.fake_nvml(0)
-    reads_loss(40)
+    reads_loss(72)
 
 
 # ---- Against the CPU ----
