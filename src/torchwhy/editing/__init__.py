@@ -9,4 +9,8 @@ from ..model.candidate import Candidate
 
 def candidates(run: Run, command: Sequence[str], directory: Path, read: Callable[[Path], bytes]) -> list[Candidate]:
     """The most promising first. `read` gives a file as it was when `run` was recorded."""
-    return []
+    # LibCST is slow to import, and no other command needs it.
+    from .offers import offers
+    from .script import Script
+
+    return offers(Script(run, tuple(command), directory, read))

@@ -19,6 +19,18 @@ _EDITS = {
     "empty_cache": "Leave torch_empty_cache_steps unset in TrainingArguments.",
     "deterministic": "Pass full_determinism={value} to TrainingArguments.",
 }
+_KEYWORDS: dict[str, tuple[str, object]] = {
+    **{name: (f"dataloader_{name}", None) for name in LOADER_OPTIONS},
+    "autocast": ("bf16", True),
+    "compile": ("torch_compile", None),
+    "deterministic": ("full_determinism", None),
+    "find_unused_parameters": ("ddp_find_unused_parameters", None),
+    "fused_optimizer": ("optim", "adamw_torch_fused"),
+    "logging_nan_inf_filter": ("logging_nan_inf_filter", None),
+    "non_blocking": ("accelerator_config", {"non_blocking": True}),
+    "progress_bar": ("disable_tqdm", True),
+    "use_cpu": ("use_cpu", None),
+}
 
 
 class HuggingFace(PyTorch):
@@ -26,6 +38,10 @@ class HuggingFace(PyTorch):
     cannot_change = ("checkpoint_every_n_steps", "log_every_n_steps", "drop_callback")
     modules = ("transformers/",)
     saves = (SpanName.TRAINER_SAVE, SpanName.SAVE_PRETRAINED)
+    arguments = _KEYWORDS
+
+    def options_made_by(self) -> tuple[str, str]:
+        return Origin.TRAINING_ARGS, str(self.run.settings.get(Setting.ARGS_CLASS, "TrainingArguments"))
 
     def adapt(self, fix: SetOption) -> SetOption:
         fix = self._adapt(fix)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..model import Location
 from ..model.fix import LessOften, Option, SetOption
-from ..probe.schema import Setting, SpanName
+from ..probe.schema import Origin, Setting, SpanName
 from .pytorch import PyTorch
 
 LOOP_FILES = re.compile(r"lightning/(\w+/)?loops/")
@@ -30,6 +30,13 @@ _EDITS = {
     "ModelCheckpoint(every_n_train_steps={value}).",
     "drop_callback": "Remove the {value} callback. Making it cheaper gains part of this.",
 }
+_KEYWORDS: dict[str, tuple[str, object]] = {
+    "anomaly_detection": ("detect_anomaly", None),
+    "autocast": ("precision", "bf16-mixed"),
+    "cudnn_benchmark": ("benchmark", None),
+    "deterministic": ("deterministic", None),
+    "progress_bar": ("enable_progress_bar", None),
+}
 
 
 class Lightning(PyTorch):
@@ -38,6 +45,10 @@ class Lightning(PyTorch):
     saves = (SpanName.TRAINER_SAVE,)
     words = _WORDS
     edits = _EDITS
+    arguments = _KEYWORDS
+
+    def options_made_by(self) -> tuple[str, str]:
+        return Origin.TRAINER, "Trainer"
 
     def adapt(self, fix: SetOption) -> SetOption:
         settings = self.run.settings

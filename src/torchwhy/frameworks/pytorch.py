@@ -33,6 +33,8 @@ class PyTorch:
     """By span, the words for a script that saves with that call, which `prove` cannot space out."""
     edits: ClassVar[Mapping[str, str]] = {}
     """By setting of `prove`, how to make it here, with `{name}` and `{value}` to be filled in."""
+    arguments: ClassVar[Mapping[str, tuple[str, object]]] = {}
+    """By option, this trainer's keyword for it, and the value to give that. None stands for the option's own."""
 
     run: Run
     code: Code
@@ -59,6 +61,10 @@ class PyTorch:
         if name in LOADER_OPTIONS and (line := self.loader_line()) and (library := self.library_at(line)):
             return f"Have {library} pass {{name}}={{value}} to its DataLoader."
         return self.edits.get(name)
+
+    def options_made_by(self) -> tuple[str, str] | None:
+        """The origin of the call that takes `arguments`, and the name of its class."""
+        return None
 
     def way_to_avoid(self, read: str, caller: Frame) -> str | None:
         """How to keep this trainer's own line from making the read that has this span."""

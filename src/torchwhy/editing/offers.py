@@ -1,0 +1,74 @@
+"""From findings and opportunities to candidates."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial, reduce
+
+from ..model import Finding, Location
+from ..model.candidate import Candidate
+from ..model.fix import Option, SetOption
+from .edit import Edit
+from .file import NoEdit
+from .opportunities import OPPORTUNITIES, worth_trying
+from .schedules import SCHEDULES
+from .script import Script
+from .settings import SETTINGS
+
+_MAKERS = SETTINGS | OPPORTUNITIES
+Making = Callable[[], tuple[Option, Edit]]
+
+
+def offers(script: Script) -> list[Candidate]:
+    """What a finding asks for comes first: its cost was measured, where an opportunity's is only a bound."""
+    run = script.run
+    step_s = run.steady.step_s if run.steady else 0.0
+    ideas: list[tuple[Making, float, Finding | None]] = [
+        (making, finding.step_cost_s or (finding.share or 1.0) * step_s, finding)
+        for finding in run.findings
+        for making in _for_finding(script, finding)
+    ]
+    sound = sorted(worth_trying(run), key=lambda idea: -idea[1])
+    ideas += [(partial(_make, script, option, None), seconds, None) for option, seconds in sound]
+    found: dict[str, Candidate] = {}
+    for making, seconds, finding in ideas:
+        with suppress(NoEdit, RecursionError):
+            candidate = _candidate(script, *making(), seconds, finding)
+            found.setdefault(candidate.change, candidate)
+    return list(found.values())
+
+
+def _for_finding(script: Script, finding: Finding) -> Iterator[Making]:
+    fix = finding.remedy
+    options = list(fix.trials if fix else ())
+    if isinstance(fix, SetOption) and not options:
+        options = [Option(fix.name, fix.value)]
+    if finding.cause == "dense-gradient":
+        options = [Option("sparse", True)]
+    if finding.cause in SCHEDULES:
+        yield partial(SCHEDULES[finding.cause], script, finding)
+    yield from (partial(_make, script, option, finding.location) for option in options)
+
+
+def _make(script: Script, option: Option, at: Location | None) -> tuple[Option, Edit]:
+    if option.name not in _MAKERS:
+        raise NoEdit
+    return option, _MAKERS[option.name](script, option.value, at)
+
+
+def _candidate(script: Script, option: Option, edit: Edit, seconds: float, finding: Finding | None) -> Candidate:
+    files = {file.path: content for file, content in edit.contents().items()}
+    command = reduce(lambda words, change: change(words), edit.flags, script.command)
+    if not files and command == script.command:
+        raise NoEdit
+    words = ", and ".join(dict.fromkeys(edit.words)) or f"set {option}"
+    first = next((one.file.locate(one.node) for one in edit.rewrites), finding.location if finding else None)
+    return Candidate(
+        change=str(option),
+        title=f"{words[0].upper()}{words[1:]}.",
+        at_stake_s=seconds,
+        files=files,
+        command=None if command == script.command else command,
+        cause=finding.cause if finding else None,
+        location=script.code.locate(first),
+        compiles=option.name == "compile",
+    )

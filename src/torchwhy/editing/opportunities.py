@@ -1,0 +1,201 @@
+"""The table of what may speed up a sound script: when each is worth trying, and how it is written."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import libcst as cst
+
+from ..analysis.cores import ranks_on_host
+from ..model import Run
+from ..model.fix import Option
+from ..model.run import span_totals
+from ..probe.schema import Family, Inspected, Origin, Phase, Setting, SpanKind, Work
+from .edit import Edit, insert_after, insert_before, put, rewrite, spelt, together, wrap
+from .file import NoEdit, argument, inside, keyword, literal, text, the
+from .imports import name_for
+from .models import forward_pass, optimizers, trained
+from .script import Script, Site
+from .settings import Maker
+from .trainers import has_option, in_trainer
+from .values import entry, set_argument, source_of, traced
+
+_LEAST_SHARE = 0.02
+_LEAST_DATA_SHARE = 0.1
+_FIRST_COMPILE = (2, 0)
+_FIRST_COMPILE_IN_PLACE = (2, 2)
+_FIRST_FUSED_ON_A_CPU = (2, 4)
+_FIRST_FOREACH = (1, 13)
+_FOREACH = ("Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop", "SGD")
+
+
+def worth_trying(run: Run) -> Iterator[tuple[Option, float]]:
+    """Each with the most that it could gain in a step."""
+    if not run.steady or not run.steady.steps:
+        return
+    for one in run.opportunities:
+        name, _, value = one.change.partition("=")
+        yield Option(name, True if value == "True" else value), one.at_stake_s
+    least_s = _LEAST_SHARE * run.steady.seconds
+    for option, seconds in _from_facts(run, partial(_seconds, run)):
+        if seconds >= least_s:
+            yield option, seconds / run.steady.steps
+
+
+def _seconds(run: Run, *phases: str) -> float:
+    return sum(run.steady.phases.get(phase, 0.0) for phase in phases) if run.steady else 0.0
+
+
+def _from_facts(run: Run, spent: Callable[..., float]) -> Iterator[tuple[Option, float]]:
+    settings, model_s, data_s = run.settings, spent(Phase.FORWARD, Phase.BACKWARD), spent(Phase.DATA)
+    cores = int(settings.get(Setting.USABLE_CORES, 0)) // ranks_on_host(run)
+    threads, workers = settings.get(Setting.THREADS, 1), settings.get(Setting.LOADER_NUM_WORKERS)
+    operators = [one for seen in run.inspections for line in seen.lines for one in line.operators]
+    names = {one.name for one in operators}
+    if not any(seen.of == Inspected.STEPS and seen.whole for seen in run.inspections):  # Then it has no opportunities.
+        if Phase.COMPILE not in run.phases:
+            yield Option("compile", True), model_s / 2
+        if run.torch_release >= _FIRST_FUSED_ON_A_CPU:
+            yield Option("fused_optimizer", True), spent(Phase.OPTIMIZER)
+    if run.on_accelerator:
+        if settings.get(Setting.LOADER_PIN_MEMORY) is False:
+            yield Option("pin_memory", True), spent(Phase.TRANSFER) + _waits(run, SpanKind.COPY)
+        if settings.get(f"{Family.ARGS}logging_nan_inf_filter"):
+            yield Option("logging_nan_inf_filter", False), _waits(run, f"{SpanKind.READBACK}bool")
+    else:
+        # On a GPU it is the default. It gains less than a fused kernel, and so is tried after that.
+        if run.torch_release >= _FIRST_FOREACH and not any(name.startswith(("_fused_", "_foreach_")) for name in names):
+            yield Option("foreach_optimizer", True), spent(Phase.OPTIMIZER) / 2
+        for count in sorted({1, max(1, cores - (workers or 0))} - {threads}) if cores else ():
+            yield Option("threads", count), model_s * (1 - min(count, threads) / max(count, threads))
+    free = cores - (1 if run.on_accelerator else threads) - (workers or 0)
+    if workers is not None and free > 0 and run.steady and data_s >= _LEAST_DATA_SHARE * run.steady.seconds:
+        yield Option("num_workers", workers + min(free, max(2, workers))), data_s
+    if "conv2d" in names and "conv3d" not in names:
+        total_s = sum(one.seconds for one in operators) or 1.0
+        on_images_s = sum(one.seconds for one in operators if len(one.largest) == 4)
+        yield Option("channels_last", True), model_s * on_images_s / total_s / 2
+
+
+def _waits(run: Run, kind: str) -> float:
+    spans = span_totals([window.on_host() for window in run.windows]).items()
+    return sum(timing.seconds for span, timing in spans if span.name.startswith(kind))
+
+
+def _fitted(script: Script) -> tuple[Site, cst.BaseExpression] | None:
+    """Lightning's call of `fit`, and the module that it is given."""
+    if script.framework.name != "lightning":
+        return None
+    site = script.made(Origin.FIT, "fit")
+    if (module := argument(site.call, "model", 0)) is None:
+        raise NoEdit
+    return site, module
+
+
+def _compile(script: Script, _value: bool, _at: object) -> Edit:
+    own = [site for site in script.calls("compile") if _compiles_a_model(site)]
+    if own:  # The script has its own way to ask for it.
+        file, call = own[0]
+        condition = next((one for one in file.outwards(call) if isinstance(one, cst.If | cst.IfExp)), None)
+        if condition is None or condition.body not in file.outwards(call):
+            raise NoEdit
+        return source_of(script, file, condition.test, file.module).set(True)
+    if script.run.torch_release < _FIRST_COMPILE:
+        raise NoEdit
+    if has_option(script, "compile"):
+        return in_trainer(script, "compile", True)
+    if fitted := _fitted(script):  # Its `training_step` need not go through `__call__`.
+        (file, _), module = fitted
+        torch, importing = name_for(file, "torch")
+        return (
+            put(file, module, f"{torch}.compile({text(module)})", f"give fit {torch}.compile({text(module)})")
+            + importing
+        )
+    if script.run.torch_release < _FIRST_COMPILE_IN_PLACE:
+        raise NoEdit
+    return together(insert_after(one.file, one.statements[-1], f"{one.name}.compile()") for one in trained(script))
+
+
+def _compiles_a_model(site: Site) -> bool:
+    is_method = isinstance(site.call.func, cst.Attribute) and all(one.keyword for one in site.call.args)
+    return is_method or site.file.is_named(site.call.func, "torch.compile")
+
+
+def _optimizer(way: str, classes: tuple[str, ...], script: Script, _value: bool, _at: object) -> Edit:
+    sites = optimizers(script, *classes)
+    if (
+        not sites
+        and way == "fused"
+        and str(script.run.settings.get(f"{Family.ARGS}optim")).lower().endswith("adamw_torch")
+    ):
+        return in_trainer(script, "fused_optimizer", True)
+    return together(_pass_to_optimizer(script, site, way) for site in sites)
+
+
+def _pass_to_optimizer(script: Script, site: Site, way: str) -> Edit:
+    """torch refuses to have both `fused` and `foreach`, or either with `differentiable`."""
+    if way == "fused" and (widened := _not_only_on_a_gpu(script, site)):
+        return widened
+    if keyword(site.call, "differentiable") or (way == "foreach" and entry(script, site, "fused")):
+        raise NoEdit
+    if way == "fused" and (given := keyword(site.call, "foreach")) and literal(given) is not False:
+        new = {"keyword": cst.Name("fused"), "value": cst.Name("True")}
+        words = "pass fused=True in place of foreach"
+        return rewrite(site.file, site.file.parents[given], lambda old: old.with_changes(**new), words)
+    return set_argument(script, site, way, True)
+
+
+def _not_only_on_a_gpu(script: Script, site: Site) -> Edit | None:
+    """A script from before CPUs had fused kernels asks for them `if available and device == "cuda"`."""
+    for star in (one.value for one in site.call.args if one.star):
+        file, choice = traced(script, site.file, star)
+        if isinstance(choice, cst.IfExp) and isinstance(choice.body, cst.Call) and keyword(choice.body, "fused"):
+            file, test = traced(script, file, choice.test)
+            if isinstance(test, cst.BooleanOperation) and isinstance(test.operator, cst.And):
+                sides = (test.left, test.right)
+                kept = the([one for one in sides if "cuda" not in map(literal, inside(one, cst.SimpleString))])
+                return put(file, test, text(kept), "use the fused optimizer on the CPU too")
+    return None
+
+
+def _autocast(script: Script, _value: str, _at: object) -> Edit:
+    if has_option(script, "autocast"):
+        edit = in_trainer(script, "autocast", True)
+        needs_cpu = f"{Family.ARGS}use_cpu" in script.run.settings and not script.run.on_accelerator
+        return edit + in_trainer(script, "use_cpu", True) if needs_cpu else edit
+    if script.calls("autocast", "GradScaler") or script.framework.name != "torch":  # It has its own way to choose.
+        raise NoEdit
+    file, statements = forward_pass(script)
+    torch, importing = name_for(file, "torch")
+    device = spelt(file, str(script.run.work.get(Work.DEVICE, "cpu")).partition(":")[0])
+    return wrap(file, statements, f"with {torch}.autocast({device}, dtype={torch}.bfloat16)") + importing
+
+
+def _channels_last(script: Script, _value: bool, _at: object) -> Edit:
+    """A convolution gives its output the layout of its weight, so the batches need no change."""
+    if any(one.attr.value == "channels_last" for file in script.files.values() for one in file.all(cst.Attribute)):
+        raise NoEdit
+    if (fitted := _fitted(script)) and isinstance(fitted[1], cst.Name):
+        (file, call), module = fitted
+        torch, importing = name_for(file, "torch")
+        code = f"{text(module)}.to(memory_format={torch}.channels_last)"
+        return insert_before(file, file.statement(call), code) + importing
+    edit, imports = Edit(), {}
+    for file, name, statements in trained(script):
+        torch, imports[file] = name_for(file, "torch")
+        # Before any wrapper, such as DDP, has taken note of the weights' strides.
+        edit += insert_after(file, statements[0], f"{name}.to(memory_format={torch}.channels_last)")
+    return edit + together(imports.values())
+
+
+def _nan_filter(script: Script, value: bool, _at: object) -> Edit:
+    return in_trainer(script, "logging_nan_inf_filter", value)
+
+
+OPPORTUNITIES: dict[str, Maker] = {
+    "compile": _compile,
+    "fused_optimizer": partial(_optimizer, "fused", ("Adam", "AdamW", "SGD")),
+    "foreach_optimizer": partial(_optimizer, "foreach", _FOREACH),
+    "autocast": _autocast,
+    "channels_last": _channels_last,
+    "logging_nan_inf_filter": _nan_filter,
+}
