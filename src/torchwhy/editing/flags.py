@@ -112,10 +112,10 @@ def from_argparse(command: Command, declared: Sequence[cst.Call], attribute: str
     return _switch(command, ways, bool(defaults[0]))
 
 
-def from_hydra(command: Command, key: str) -> Source:
+def from_hydra(command: Command, key: str, may_be_new: bool = False) -> Source:
     names = [key, f"+{key}", f"++{key}"]
     given = [command[at].partition("=") for at in _given(command, names)]
-    name, _, word = given[-1] if given else (key, "", "")
+    name, _, word = given[-1] if given else (f"++{key}" if may_be_new else key, "", "")
 
     def set_to(value: Any) -> Edit:
         new = f"{name}={str(value).lower() if isinstance(value, bool) else value}"

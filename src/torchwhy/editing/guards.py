@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from ..model import Location
+from ..probe.schema import Work
 from .edit import Edit, put, wrap
 from .file import UNKNOWN, File, NoEdit, inside, literal, positional, text, the
 from .script import Script
@@ -25,6 +26,8 @@ def space_out(
     path = list(_up_to_the_loop(script, file, the(statements[-1:]), _DEEPEST))
     for file, node in path:
         if isinstance(node, cst.If) and (tests := list(_remainders(node.test))):
+            if node.orelse:  # That would then run more often.
+                raise NoEdit
             remainder = the(tests)
             old, edit = _lengthen(script, file, node, remainder.right, times, seen)
             return old, old * times, _unit(remainder.left), edit
@@ -32,8 +35,10 @@ def space_out(
     loop = file.parents[file.parents[statement]]
     if not isinstance(loop, cst.For) or not isinstance(statement, cst.SimpleStatementLine):
         raise NoEdit
-    counter, last = _counter(file, loop)
-    test = f"{text(counter)} % {times} == 0" + (f" or {text(counter)} == {last}" if at_last and last else "")
+    counter, last = _counter(file, loop, has_length=Work.DATASET_LENGTH in script.run.work)
+    if at_last and last is None:  # The trained model might never be saved.
+        raise NoEdit
+    test = f"{text(counter)} % {times} == 0" + (f" or {text(counter)} == {last}" if at_last else "")
     return 1, times, _unit(counter), wrap(file, _with_its_fellows(script, file, statement), f"if {test}")
 
 
@@ -95,13 +100,14 @@ def _unit(counter: cst.CSTNode) -> str:
     return "epoch" if any("epoch" in name.value.lower() for name in inside(counter, cst.Name)) else "step"
 
 
-def _counter(file: File, loop: cst.For) -> tuple[cst.CSTNode, str | None]:
+def _counter(file: File, loop: cst.For, has_length: bool) -> tuple[cst.CSTNode, str | None]:
     """And its last value, where that is plain."""
     over = loop.iter
     if isinstance(over, cst.Call) and file.is_named(over.func, "tqdm") and positional(over):
         over = positional(over)[0]
     if isinstance(over, cst.Call) and file.is_named(over.func, "enumerate") and isinstance(loop.target, cst.Tuple):
-        counter, last = loop.target.elements[0].value, None
+        is_plain = has_length and len(over.args) == 1 and isinstance(over.args[0].value, cst.Name | cst.Attribute)
+        counter, last = loop.target.elements[0].value, f"len({text(over.args[0].value)}) - 1" if is_plain else None
     elif isinstance(over, cst.Call) and file.is_named(over.func, "range", "trange") and len(positional(over)) in (1, 2):
         counter, last = loop.target, _less_one(positional(over)[-1])
     else:

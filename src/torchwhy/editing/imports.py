@@ -40,11 +40,13 @@ def name_for(file: File, module: str) -> tuple[str, Edit]:
 
 
 def _end_of_imports(file: File, start: cst.BaseStatement) -> cst.BaseStatement:
-    body, imports = list(file.module.body), _imports(file)
-    for statement in body[body.index(start) + 1 :]:  # type: ignore[arg-type]
-        if statement not in imports:
+    """Past the calls that stand among them, such as `matplotlib.use`."""
+    body, imports = file.block(start), _imports(file)
+    for statement in body[body.index(start) + 1 :]:
+        if statement in imports:
+            start = statement
+        elif not (isinstance(statement, cst.SimpleStatementLine) and isinstance(statement.body[0], cst.Expr)):
             break
-        start = statement
     return start
 
 

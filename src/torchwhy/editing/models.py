@@ -66,8 +66,11 @@ def _made(script: Script, file: File, node: cst.CSTNode) -> Model:
         moves = (call for call in file.calls(*_MOVES, within=statement) if text(call.func).rpartition(".")[0] == name)
         return any(statement in file.outwards(one) for one in targets) or any(moves)
 
+    training = [one.name.value for one in file.all(cst.FunctionDef) if script.trains_in(file, one)]
+
     def is_set_up(statement: cst.BaseStatement) -> bool:
-        return not script.trains_in(file, statement) and not isinstance(statement, cst.For | cst.While)
+        calls = (call for call in file.calls(*training, within=statement) if isinstance(call.func, cst.Name))
+        return not (script.trains_in(file, statement) or any(calls) or isinstance(statement, cst.For | cst.While))
 
     block = file.block(first)
     later = (one for one in block[block.index(first) + 1 :] if not isinstance(one, cst.FunctionDef | cst.ClassDef))

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial, reduce
 
+import libcst as cst
+
 from ..model import Finding, Location
 from ..model.candidate import Candidate
 from ..model.fix import Option, SetOption
@@ -31,7 +33,7 @@ def offers(script: Script) -> list[Candidate]:
     ideas += [(partial(_make, script, option, None), seconds, None) for option, seconds in sound]
     found: dict[str, Candidate] = {}
     for making, seconds, finding in ideas:
-        with suppress(NoEdit, RecursionError):
+        with suppress(NoEdit, RecursionError, cst.CSTValidationError, cst.ParserSyntaxError):
             candidate = _candidate(script, *making(), seconds, finding)
             found.setdefault(candidate.change, candidate)
     return list(found.values())

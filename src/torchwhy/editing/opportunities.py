@@ -51,6 +51,8 @@ def _from_facts(run: Run, spent: Callable[..., float]) -> Iterator[tuple[Option,
     threads, workers = settings.get(Setting.THREADS, 1), settings.get(Setting.LOADER_NUM_WORKERS)
     operators = [one for seen in run.inspections for line in seen.lines for one in line.operators]
     names = {one.name for one in operators}
+    if settings.get(Setting.ANOMALY_DETECTION):  # A larger cause may have left it without a finding.
+        yield Option("anomaly_detection", False), model_s / 2
     if not any(seen.of == Inspected.STEPS and seen.whole for seen in run.inspections):  # Then it has no opportunities.
         if Phase.COMPILE not in run.phases:
             yield Option("compile", True), model_s / 2

@@ -16,6 +16,8 @@ from ..probe.schema import Phase
 from .edit import Command
 from .file import File, NoEdit, the
 
+INSTANTIATE = "hydra.utils.instantiate"
+
 
 class Site(NamedTuple):
     file: File
@@ -63,7 +65,7 @@ class Script:
     def made(self, origin: str, *classes: str) -> Site:
         """The call that the run saw make an object or, if it saw none, the only one that could have."""
         at = self.run.origins.get(origin)
-        return the(self.calls_at(at, *classes) if at else self.calls(*classes))
+        return the(self.calls_at(at, *classes, INSTANTIATE) if at else self.calls(*classes))
 
     def samples(self, *phases: str) -> Iterator[Sample]:
         return (one for one in self.run.stacks.get("steady", ()) if one.span.phase in phases)

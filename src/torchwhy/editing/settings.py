@@ -31,7 +31,8 @@ def _turn_off(script: Script, file: File, node: cst.Call | cst.Assign) -> Edit:
         return set_value(script, file, value, False, f"put False for {text(value)}")
     if isinstance(statement, cst.With):
         return unwrap(file, statement, f"remove `with {text(node)}:`")
-    if (condition := file.around(statement, cst.If)) and not condition.orelse and len(file.block(statement)) == 1:
+    condition = file.parents.get(file.parents[statement])
+    if isinstance(condition, cst.If) and not condition.orelse and len(file.block(statement)) == 1:
         with suppress(NoEdit):
             source = source_of(script, file, condition.test, condition)
             return source.set(False) if source.now else Edit()

@@ -11,7 +11,7 @@ from . import flags
 from .edit import Edit, add_keyword, callee, put, spelt
 from .file import UNKNOWN, File, NoEdit, argument, inside, keyword, literal, positional, text, the
 from .flags import Source
-from .script import Script, Site
+from .script import INSTANTIATE, Script, Site
 
 Placed = tuple[File, cst.CSTNode]
 _DEEPEST = 8
@@ -141,16 +141,13 @@ def _configured(script: Script, file: File, name: cst.Name) -> Source:
 
 def _of_an_object(script: Script, file: File, node: cst.Attribute, scope: cst.CSTNode | None) -> Source:
     """An attribute of argparse's namespace, Hydra's config or a dataclass."""
-    name, path = node.attr.value, list[str]()
+    name = node.attr.value
     for other in script.files.values():
         same = [one for one in other.all(cst.Attribute) if one.deep_equals(node)]
         if any(_is_stored(other, one) for one in same) or not _serve_only(other, same, node, scope):
             raise NoEdit
-    root: cst.CSTNode = node
-    while isinstance(root, cst.Attribute) and len(path) < _DEEPEST:
-        path.insert(0, root.attr.value)
-        file, root = traced(script, file, root.value)
-    if isinstance(root, cst.Name) and _is_hydras(file, root):
+    file, root, path = _root(script, file, node)
+    if _is_hydras(file, root):
         return flags.from_hydra(script.command, ".".join(path))
     if not isinstance(root, cst.Call) or len(path) > 1:
         raise NoEdit
@@ -161,8 +158,19 @@ def _of_an_object(script: Script, file: File, node: cst.Attribute, scope: cst.CS
     return _field(script, Site(file, root), name)
 
 
-def _is_hydras(file: File, name: cst.Name) -> bool:
-    parameter = the(file.bindings(name)).node
+def _root(script: Script, file: File, node: cst.CSTNode) -> tuple[File, cst.CSTNode, list[str]]:
+    """The object that a chain of attributes starts from, and their names."""
+    path: list[str] = []
+    while isinstance(node, cst.Attribute) and len(path) < _DEEPEST:
+        path.insert(0, node.attr.value)
+        file, node = traced(script, file, node.value)
+    return file, node, path
+
+
+def _is_hydras(file: File, name: cst.CSTNode) -> bool:
+    if not isinstance(name, cst.Name) or len(bindings := file.bindings(name)) != 1:
+        return False
+    parameter = bindings[0].node
     function = file.around(parameter, cst.FunctionDef)
     decorators = function.decorators if function and isinstance(parameter, cst.Param) else ()
     return any(file.calls("hydra.main", within=one) for one in decorators)
@@ -235,7 +243,19 @@ def _is_changed(file: File, name: cst.CSTNode) -> bool:
     return any(getattr(file.parents[use], "star", "") != "**" for use in uses)
 
 
+def _hydras_group(script: Script, site: Site) -> list[str] | None:
+    """The key of the config that a call takes its arguments from, as in `instantiate(cfg.trainer)`."""
+    instantiates = site.file.is_named(site.call.func, INSTANTIATE)
+    for given in positional(site.call)[:1] if instantiates else [one.value for one in site.call.args if one.star]:
+        file, root, path = _root(script, *traced(script, site.file, given))
+        if _is_hydras(file, root):
+            return path
+    return None
+
+
 def set_argument(script: Script, site: Site, name: str, value: object, now: Any = UNKNOWN, position: int = 99) -> Edit:
+    if not keyword(site.call, name) and (group := _hydras_group(script, site)) and not isinstance(value, dict):
+        return flags.from_hydra(script.command, ".".join([*group, name]), may_be_new=True).set(value)
     code = spelt(site.file, value)
     by_position = [(site.file, one) for one in positional(site.call)[position : position + 1]]
     given = by_position[0] if by_position else entry(script, site, name)
