@@ -5,10 +5,11 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from .. import editing
 from ..analysis.verdict import FEWEST_PAIRS
-from ..model import Experiment, Run
+from ..model import Experiment, Location, Run
 from ..model.candidate import Candidate
 from ..model.repair import Repair
 from ..model.units import counted
@@ -110,7 +111,7 @@ class Fixer:
         return replace(base, command=candidate.command or base.command, edits={**base.edits, **candidate.files})
 
     def _try(self, bench: Bench, candidate: Candidate) -> Experiment:
-        experiment = Experiment(candidate.cause, candidate.change, "failed", candidate.title, candidate.location)
+        experiment = Experiment(candidate.cause, candidate.change, "failed", candidate.title, _edited_line(candidate))
         began = time.monotonic()
 
         def go_on(measured: Measurement) -> bool:
@@ -207,6 +208,13 @@ class Fixer:
             self.warn(
                 f"{changed[0].name} was changed meanwhile, so the patch may not apply, and its gain may be wrong."
             )
+
+
+def _edited_line(candidate: Candidate) -> Location | None:
+    """Not the line that a new statement comes after."""
+    at = candidate.location
+    content = candidate.files.get(Path(at.file), b"") if at else b""
+    return None if at is None or at.source.encode() in map(bytes.strip, content.splitlines()) else at
 
 
 def _name(change: str) -> str:

@@ -24,3 +24,10 @@ class Candidate:
     location: Location | None = None
     compiles: bool = False
     """Whether it has a cost at the start, which only a long run earns back."""
+    cycle_steps: int = 0
+    """Where it makes something rarer: the steps from one time to the next, once it is made."""
+    caveat: str = ""
+    """A sentence on what it changes that losses and weights do not show, such as which model is kept as the best.
+
+    Such an edit counts as `different`.
+    """
