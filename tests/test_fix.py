@@ -6,11 +6,14 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
+from built import build, every, spend
+from built_parts import VALIDATION
 from helpers import TORCHWHY, environment, invoke, snapshot, write_script
 
 from torchwhy import TorchwhyError
 from torchwhy.experiment import fixing, measure
 from torchwhy.experiment.measure import Measurement
+from torchwhy.experiment.plan import plan
 from torchwhy.experiment.rerun import rerun
 from torchwhy.experiment.tree import Tree
 
@@ -82,7 +85,7 @@ def test_a_change_that_alters_the_training_needs_leave_and_is_marked(reruns):
     assert "The training is different" in said and "unless you give --allow different" in said
     assert "There is no patch" in said and Path("train.py").read_text() == source
     result = invoke("fix", "rec", "-y", "--budget", "1h", "--allow", "different", "--apply", "--patch-to", "it.patch")
-    assert "proven, training different" in result.stdout and "git apply -R it.patch" in result.stdout
+    assert "proven, training different" in result.stdout and "git apply -p1 -R it.patch" in result.stdout
     assert Path("train.py").read_text() == MENDED.replace("SCALE", DEPENDS)
 
 
@@ -125,6 +128,12 @@ def test_a_loser_is_dropped_early_and_one_disturbed_pair_is_forgiven(ratios, goe
     assert fixing._may_yet_be_proven(measured) is goes_on
     if len(ratios) >= 6 and not goes_on:
         assert measure.judge_speedup(measured.speedup()[1]) == "faster"
+
+
+def test_an_edit_that_makes_something_rarer_is_timed_over_its_new_cycle():
+    run = build(spend(VALIDATION, every(5, 1500)), steps=303)
+    usual, rarer = (plan(run, run.steady, [], 303, cycle_steps=steps) for steps in (0, 50))
+    assert (usual.steps, rarer.steps, rarer.steps_alone) == (10, 50, False)
 
 
 def edited_tree(files):

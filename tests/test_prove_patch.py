@@ -132,6 +132,11 @@ def test_a_patch_is_read_however_it_was_saved(saved):
     assert change.new == {Path("parts.py").absolute(): PARTS.replace("0.06", "0.01").encode()}
 
 
+def test_a_patch_of_several_files_needs_no_header_of_gits():
+    Path("change.patch").write_text(FASTER + "--- a/README\n+++ b/README\n@@ -1 +1 @@\n-notes\n+more\n")
+    assert [path.name for path in patches.from_patch(Path("change.patch"), Path.cwd()).new] == ["README", "parts.py"]
+
+
 def test_a_file_that_is_moved_or_deleted_is_there_for_the_side_that_has_it():
     git("mv", "parts.py", "pieces.py")
     assert patches.uncommitted(Path.cwd()).base == {Path("parts.py").absolute(): PARTS.encode()}

@@ -51,6 +51,9 @@ def judge(base: Run, new: Run, repeats: Sequence[Run] = ()) -> Likeness:
     rounding = max(_rounding_in(base), _rounding_in(new))
     own = {_compare(ours, one, rounding).verdict for one in map(_course, repeats) if one and _pairs(ours, one)}
     if "different" in own:
+        regular = all(one.updates == ours.updates for one in map(_course, repeats) if one)
+        if regular and (reason := next(_unequal_updates(ours, theirs, ()), None)):
+            return Likeness("different", reason)
         return Likeness("unknown", "the unchanged script does not repeat itself, even when it is seeded")
     found = _compare(ours, theirs, rounding)
     if found.verdict == "different" and not own and not _start_alike(ours, theirs, rounding):
@@ -119,8 +122,7 @@ def _compare(ours: Course, theirs: Course, rounding: _Rounding) -> Likeness:
     change = max(map(_relative_change, _pairs(ours, theirs)))
     others = {look[:2]: look for look in theirs.looks}
     looks = [(look, others[look[:2]]) for look in ours.looks if look[:2] in others]
-    passes = min(len(ours.losses), len(theirs.losses))
-    reasons = (*_unequal_updates(ours, theirs, passes, looks), *_unlike_losses(errors, ours, looks, rounding))
+    reasons = (*_unequal_updates(ours, theirs, looks), *_unlike_losses(errors, ours, looks, rounding))
     if reason := next(iter((*reasons, *_unlike_weights(looks, rounding))), None):
         return Likeness("different", reason, change)
     has_weights = any(any(look.values) and look.updates for look, _ in looks)
@@ -130,7 +132,8 @@ def _compare(ours: Course, theirs: Course, rounding: _Rounding) -> Likeness:
     return Likeness("close", f"{compared} differ only by rounding", change)
 
 
-def _unequal_updates(ours: Course, theirs: Course, passes: int, looks: Sequence[tuple[Look, Look]]) -> Iterator[str]:
+def _unequal_updates(ours: Course, theirs: Course, looks: Sequence[tuple[Look, Look]]) -> Iterator[str]:
+    passes = min(len(ours.losses), len(theirs.losses))
     before, after = ([one for one in course.updates if one < passes] for course in (ours, theirs))
     # An optimizer that is compiled, or is not torch's, is not seen.
     if before and after and before != after:

@@ -141,9 +141,8 @@ def _with_patch_file(fixer: "Fixer", file: Path) -> "Repair":
 def _hint(repair: "Repair") -> str:
     if repair.patch_file is None:
         return ""
-    if repair.applied:
-        return f"To undo it: git apply -R {as_typed(repair.patch_file)}"
-    place = as_typed(repair.directory)
-    if place == ".":
-        return f"To apply it: git apply {as_typed(repair.patch_file)}"
-    return f"To apply it: git -C {place} apply {shlex.quote(repair.patch_file)}"
+    # Without -p1, git may take a folder in the patch for the one that it is run in.
+    here, words = as_typed(repair.directory) == ".", "apply -p1 -R" if repair.applied else "apply -p1"
+    place = "" if here else f"-C {as_typed(repair.directory)} "
+    file = as_typed(repair.patch_file) if here else shlex.quote(repair.patch_file)
+    return f"To {'undo' if repair.applied else 'apply'} it: git {place}{words} {file}"

@@ -14,7 +14,7 @@ from ..model.candidate import Candidate
 from ..model.repair import Repair
 from ..model.units import counted
 from ..probe.schema import Inspected, Phase
-from .job import edited_files, for_edited_run, job_of
+from .job import RecordedJob, edited_files, for_edited_run, job_of
 from .measure import MARGIN, Bench, Measurement
 from .plan import expected_s
 from .prove import judged
@@ -40,8 +40,9 @@ class Fixer:
         self._budget_s, self._allow_different = budget_s, allow_different
         self._deadline = math.inf
         # Whether the job's recording is of the files with all the kept edits.
-        self._is_current = True
+        self._is_current = line is None and not edited_files(self._job.run)
         self._tried: set[str] = set()
+        self._causes_met: set[str | None] = set()
         self._kept: list[Candidate] = []
         self._say: Callable[[str], None] = print
         # A rerun takes longer than its recording shows, so this follows the reruns once there are some.
@@ -59,11 +60,11 @@ class Fixer:
         """`say` is given the title of each thing that is measured."""
         self._deadline, self._say = time.monotonic() + self._budget_s, say
         bench.deadline = self._deadline
-        run = self._job.run
-        if edited_files(run) or not any(one.of == Inspected.STEPS for one in run.inspections):
+        if not (self._is_current and any(one.of == Inspected.STEPS for one in self._job.run.inspections)):
             self._record_again(bench)
         while candidate := self._next_candidate():
             self._tried.add(candidate.change)
+            self._causes_met.add(candidate.cause)
             say(candidate.title)
             experiment = self._try(bench, candidate)
             self.repair = replace(self.repair, experiments=(*self.repair.experiments, experiment))
@@ -78,9 +79,9 @@ class Fixer:
     def stop(self) -> None:
         self.warn("It was stopped" + (", so the changes that it kept were not raced together." if self._kept else "."))
 
-    def _has_time(self, pairs: int = FEWEST_PAIRS) -> bool:
+    def _has_time(self, pairs: int = FEWEST_PAIRS, pair_s: float = 0.0) -> bool:
         """For so many pairs, and then the last race."""
-        return time.monotonic() + (pairs + FEWEST_PAIRS) * self._pair_s <= self._deadline
+        return time.monotonic() + (pairs + FEWEST_PAIRS) * max(pair_s, self._pair_s) <= self._deadline
 
     def _candidates(self) -> list[Candidate]:
         variant, kept = self._job.variant, {_name(one.change) for one in self._kept}
@@ -89,11 +90,28 @@ class Fixer:
 
     def _next_candidate(self) -> Candidate | None:
         for candidate in self._candidates() if self._is_current and self._has_time() else ():
-            if not (candidate.compiles and candidate.at_stake_s * self._planned_steps() < _LEAST_COMPILE_S):
+            if not (reason := self._why_not_try(candidate)):
                 return candidate
             self._tried.add(candidate.change)
-            self._leave_out(f"{candidate.change} cannot earn back its compiling in {self._recorded_steps()}.")
+            self._causes_met.add(candidate.cause)
+            self._leave_out(reason)
         return None
+
+    def _why_not_try(self, candidate: Candidate) -> str:
+        if candidate.caveat and not self._allow_different:
+            return f"{candidate.change}, which needs --allow different. {candidate.caveat}"
+        if candidate.compiles and candidate.at_stake_s * self._planned_steps() < _LEAST_COMPILE_S:
+            return f"{candidate.change}, which cannot earn back its compiling in {self._recorded_steps()}."
+        if candidate.cycle_steps and not self._has_time(
+            pair_s=expected_s(self._paced(self._job, [candidate]), []) / FEWEST_PAIRS
+        ):
+            return (
+                f"{candidate.change}, since its runs of {counted(candidate.cycle_steps, 'step')} need a larger budget."
+            )
+        return ""
+
+    def _paced(self, job: RecordedJob, added: Sequence[Candidate] = ()) -> RecordedJob:
+        return replace(job, cycle_steps=max(one.cycle_steps for one in (*self._kept, *added)))
 
     def _planned_steps(self) -> float:
         """Of the user's own run, where that went to its end."""
@@ -123,12 +141,13 @@ class Fixer:
             )
 
         try:
-            measured = bench.measure_while(self._job.variant, self._with(candidate), self._job, go_on)
+            job = self._paced(self._job, [candidate])
+            measured = bench.measure_while(job.variant, self._with(candidate), job, go_on)
         except RerunFailed as error:
             return replace(experiment, problem=str(error))
         if not candidate.compiles:
             self._pair_s = (time.monotonic() - began) / len(measured.base_s)
-        experiment = judged(experiment, measured, self._job)
+        experiment = _with_caveats(judged(experiment, measured, self._job), [candidate])
         problem = self._why_drop(candidate, measured)
         if problem is None and experiment.interval is None and _may_yet_be_proven(measured):
             problem = "The budget ran out."
@@ -172,17 +191,13 @@ class Fixer:
 
     def _note_what_is_left(self) -> None:
         """Only the last recording's lines are those of the files as they now are."""
-        is_current = self._is_current
-        left = self._candidates() if is_current else []
-        if left:
-            self._leave_out(f"The budget ran out before {', '.join(one.change for one in left)}.")
-        elif not is_current:
-            self._leave_out("Whatever the last change uncovered.")
-        kept, waiting = {one.cause for one in self._kept}, {one.cause for one in left}
-        offered = {one.cause for one in self.repair.experiments if not one.kept} | waiting
-        findings = (one for one in self._job.run.findings if one.cause not in offered)
+        if not self._is_current:
+            return
+        if left := self._candidates():
+            self._leave_out(f"{', '.join(one.change for one in left)}, since the budget ran out.")
+        met = self._causes_met | {one.cause for one in left}
         self.repair = replace(
-            self.repair, untested=tuple(one for one in findings if is_current or one.cause not in kept)
+            self.repair, untested=tuple(one for one in self._job.run.findings if one.cause not in met)
         )
 
     def _race(self, bench: Bench) -> None:
@@ -193,9 +208,9 @@ class Fixer:
         try:
             sides = self.original.variant, self._job.variant
             measured = bench.measure_while(
-                *sides, self.original, _may_yet_be_proven, min(spare_s, _LONGEST_FINAL_RUN_S)
+                *sides, self._paced(self.original), _may_yet_be_proven, min(spare_s, _LONGEST_FINAL_RUN_S)
             )
-            whole = replace(judged(whole, measured, self.original), unlike=None)
+            whole = replace(_with_caveats(judged(whole, measured, self.original), self._kept), unlike=None)
         except RerunFailed as error:
             whole = replace(whole, problem=str(error))
         holds = whole.verdict == "faster" and self._allows(whole.training)
@@ -208,6 +223,13 @@ class Fixer:
             self.warn(
                 f"{changed[0].name} was changed meanwhile, so the patch may not apply, and its gain may be wrong."
             )
+
+
+def _with_caveats(experiment: Experiment, candidates: Sequence[Candidate]) -> Experiment:
+    caveat = next((one.caveat for one in candidates if one.caveat), "").removesuffix(".")
+    if not caveat or experiment.training == "different":
+        return experiment
+    return replace(experiment, training="different", training_reason=caveat[0].lower() + caveat[1:])
 
 
 def _edited_line(candidate: Candidate) -> Location | None:

@@ -36,6 +36,8 @@ class RecordedJob:
     """Its environment has the variables in the recording that can change the speed, and differ from ours."""
     steps: float
     """The most that a process may take."""
+    cycle_steps: int = 0
+    """The longest interval that an edit under test gives to some recurring work. A timed stretch holds whole ones."""
 
     def process_s(self, steps: int) -> float:
         before = self.run.phases.get("startup", 0.0) + self.steady.warmup_s

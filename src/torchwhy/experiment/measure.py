@@ -18,7 +18,7 @@ from ..model.fix import Option
 from ..rules import diagnose, side
 from .guard import Guard
 from .job import RecordedJob
-from .plan import Plan, plan, steps_through
+from .plan import Plan, plan, steps_through, steps_to_diagnose
 from .rerun import NO_BLOCKS, Blocks, EndedEarly, NoEffect, RerunFailed, Variant, rerun, trial_of, working_in
 from .settings import finding_for, setting_named
 
@@ -26,8 +26,6 @@ _PATIENCE = 10
 _LEAST_PATIENCE_S = 120.0
 _NOT_COMPARED = Likeness("unknown", "")
 _REFERENCE_STEPS = 50
-_RECORDING_STEPS = 40
-_RECORDING_S = 4.0
 _UNEVEN = 1.1
 MARGIN = 1.02
 
@@ -103,9 +101,7 @@ class Bench:
 
     def record(self, job: RecordedJob) -> Run:
         """A short ordinary recording of the job's variant, with its inspection."""
-        planned = plan(job.run, job.steady, [], job.steps, run_s=_RECORDING_S)
-        steps = int(min(job.steps, max(_RECORDING_STEPS, planned.steps_a_process if planned else 0)))
-        return diagnose(self._run("The run", job.variant, job, steps))
+        return diagnose(self._run("The run", job.variant, job, steps_to_diagnose(job)))
 
     def _as_planned(
         self,
@@ -117,7 +113,7 @@ class Bench:
         run_s: float = 0.0,
     ) -> Measurement:
         options, available = [*base.options, *new.options], min(job.steps, self._steps_seen)
-        planned = plan(job.run, job.steady, options, available, bool(switched), run_s)
+        planned = plan(job.run, job.steady, options, available, bool(switched), run_s, job.cycle_steps)
         if planned is None:
             raise RerunFailed(f"{available:.0f} steps are too few to measure it.")
         try:

@@ -11,8 +11,8 @@ from pathlib import Path
 from ..errors import TorchwhyError
 
 _LARGEST_PATCH = 16_000_000
-# An editor or a paste may have changed a patch's line ends, or lost its last lines of context.
-_APPLY = ("apply", "--recount", "--ignore-whitespace", "--whitespace=nowarn")
+# An editor or a paste may have changed a patch's line ends.
+_APPLY = ("apply", "--ignore-whitespace", "--whitespace=nowarn")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ _MOST_PAIRS = 20
 _RUN_S = 3.0
 _FEWEST_STEPS_A_RUN = 10
 _CYCLES_A_RUN = 2
+_CYCLES_TO_DIAGNOSE = 5
+_FEWEST_STEPS_TO_DIAGNOSE = 40
 # Recurring work that takes less of the time than this may be missed, and so may any that is this far apart.
 _SIZEABLE = 0.1
 _LONGEST_CYCLE_S = 20.0
@@ -52,21 +54,29 @@ def steps_through(warm_up: int, blocks: int, steps: int) -> int:
 def expected_s(job: RecordedJob, options: Sequence[Option]) -> float:
     """With no options, for a change of code."""
     switch = bool(options) and all(SETTINGS[option.name].switchable for option in options)
-    planned = plan(job.run, job.steady, options, job.steps, switch)
+    planned = plan(job.run, job.steady, options, job.steps, switch, cycle_steps=job.cycle_steps)
     # Blocks are followed by short runs, to compare the training.
     return max(3, planned.processes) * job.process_s(planned.steps_a_process) if planned else 0.0
 
 
 def plan(
-    run: Run, steady: Steady, options: Sequence[Option], available: float, switch: bool = False, run_s: float = 0.0
+    run: Run,
+    steady: Steady,
+    options: Sequence[Option],
+    available: float,
+    switch: bool = False,
+    run_s: float = 0.0,
+    cycle_steps: int = 0,
 ) -> Plan | None:
     """Blocks where `switch` allows and they fit. None where the `available` steps of one process are too few.
 
-    `run_s` asks for runs that are longer than usual.
+    `run_s` asks for runs that are longer than usual, and `cycle_steps` for whole cycles of an edit's.
     """
     step_s = steady.seconds / steady.steps
     spare = min(available, 1e9) - steady.warmup_steps - 1
     cycle, steps_alone = _cycle_to_cover(run, steady, options, switch)
+    if cycle_steps:
+        cycle, steps_alone = max(cycle, cycle_steps), False
     if switch:
         for fewest in (_USUAL_PAIRS, FEWEST_PAIRS):
             steps = cycle * min(math.ceil(_BLOCK_S / step_s / cycle), int(spare / (2 * fewest) - 1) // cycle)
@@ -75,9 +85,19 @@ def plan(
                 pairs = 2 * int(min(_MOST_PAIRS, affordable, spare / (2 * (steps + 1))) / 2)
                 return Plan("blocks", pairs, steady.warmup_steps, steps, steps_alone)
         return plan(run, steady, options, available)
-    wanted = max(_CYCLES_A_RUN, math.ceil(max(_FEWEST_STEPS_A_RUN, max(run_s, _RUN_S) / step_s) / cycle))
+    wanted = max(
+        1 if cycle_steps else _CYCLES_A_RUN, math.ceil(max(_FEWEST_STEPS_A_RUN, max(run_s, _RUN_S) / step_s) / cycle)
+    )
     steps = cycle * min(wanted, int(spare - 1) // cycle) or int(spare - 1)
     return Plan("runs", FEWEST_PAIRS, steady.warmup_steps, steps, steps_alone) if steps >= 3 else None
+
+
+def steps_to_diagnose(job: RecordedJob) -> int:
+    """The rules need several rounds of whatever recurs, and the inspection comes after the twelfth step."""
+    steady = job.steady
+    cycle = max((steps for _, steps, share in _cycles(job.run, steady) if share >= _SIZEABLE), default=0)
+    steps = max(_FEWEST_STEPS_TO_DIAGNOSE, _CYCLES_TO_DIAGNOSE * cycle, _RUN_S * steady.steps / steady.seconds)
+    return int(min(job.steps, steady.warmup_steps + steps, max(job.run.steps or 0, _FEWEST_STEPS_TO_DIAGNOSE)))
 
 
 def _cycle_to_cover(run: Run, steady: Steady, options: Sequence[Option], switch: bool) -> tuple[int, bool]:

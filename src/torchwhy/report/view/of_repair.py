@@ -23,7 +23,7 @@ def page(repair: Repair, detail: Detail) -> Page:
     in_vain = Section("Tried in vain", [*(_card(one) for one in repair.experiments if not one.kept)])
     untried = Section("Not tried", [f"Not tried: {sentence}" for sentence in repair.untried], tight=True)
     left = [
-        Card(f"No edit is known for: {one.title}{f' ({place(one.location)})' if one.location else ''}.", fix=one.fix)
+        Card(f"Left for you: {one.title}{f' ({place(one.location)})' if one.location else ''}.", fix=one.fix)
         for one in repair.untested
     ]
     by_hand, warnings = Section("For a person to edit", left, _BY_HAND, tight=True), Warnings(repair.warnings)
@@ -47,13 +47,15 @@ def _card(experiment: Experiment) -> Card:
 
 def _conclusion(repair: Repair) -> str:
     whole, what = repair.whole, "The patch" if repair.patch else "The new command"
+    what += ", with the new command," if repair.patch and repair.command else ""
     if whole is None:
         if repair.has_changes:
             return f"{what} has the changes that were proven so far."
         return "There is no patch: " + ("nothing was kept." if repair.experiments else "nothing was tried.")
     if whole.kept and whole.speedup and whole.interval:
         return f"{what} makes {'its steps' if whole.limit else 'it'} {gain(whole.speedup, whole.interval)}."
-    why = "changed the training" if whole.verdict == "faster" else "were not shown to be faster"
+    why = "changed the training" if whole.training == "different" else "were not shown to leave the training alone"
+    why = why if whole.verdict == "faster" else "were not shown to be faster"
     return f"There is no patch: together, in new runs, the changes {why}."
 
 
