@@ -108,6 +108,8 @@ def test_line_ends_tabs_encoding_and_secrets_are_kept():
     [
         ("N = 0  # few\nDataLoader(data, num_workers=N)\nprint(N)\n", "N = 0", "N = 2"),
         ("N = 0\nDataLoader(data, num_workers=N)\nseed(N)\n", "workers=N", "workers=2"),
+        ("N = 0\nDataLoader(data, num_workers=N)\nif N > 0:\n    lr = 2\n", "workers=N", "workers=2"),
+        ("N = 0\nDataLoader(data, num_workers=N, persistent_workers=N > 0)\n", "N = 0", "N = 2"),
         ("N = 0\nN += 0\nDataLoader(data, num_workers=N)\n", "workers=N", "workers=2"),
         ("N = 1\nDataLoader(data, num_workers=N)\n", "workers=N", "workers=2"),  # The run had none.
         ("N = 0\nexec(text)\nDataLoader(data, num_workers=N)\n", "workers=N", "workers=2"),
@@ -165,6 +167,11 @@ def test_switches_are_taken_out_of_the_command():
     assert offered(run, "compile") is None
 
 
+@pytest.mark.parametrize("more", ["    epochs = 1\n", "else:\n    save(model)\n", "if args.compile:\n    epochs = 1\n"])
+def test_a_flag_that_does_more_than_compile_is_left_alone(more):
+    assert offered(sound(run_of(FLAGS + more), "compile=True"), "compile", "python train.py --no-compile") is None
+
+
 def test_a_shells_line_is_left_alone():
     check(workers(FLAGS), "num_workers", "num_workers=count", "num_workers=2", command="sh -c 'python train.py | cat'")
 
@@ -204,6 +211,14 @@ def test_globals_that_the_command_overrides():
     [
         ("threads", 2, "import torch as th\nimport os\n\nx = 1\n", "os\n", "os\n\nth.set_num_threads(2)\n"),
         ("threads", 2, "import torch\ntorch.set_num_threads(1)\n", "(1)", "(2)"),
+        ("threads", 2, "import torch\ndef main():\n    torch.set_num_threads(1)\nmain()\n", "(1)", "(2)"),
+        ("threads", 2, "import torch\n\ndef worker_init(i):\n    torch.set_num_threads(1)\n", "import torch\n",
+         "import torch\n\ntorch.set_num_threads(2)\n"),
+        ("validate_args", False, "import torch\n\nx = 1\n", "torch\n",
+         "torch\n\ntorch.distributions.Distribution.set_default_validate_args(False)\n"),
+        ("empty_cache", False, f"{LOOP}    torch.cuda.empty_cache()\n", "    torch.cuda.empty_cache()\n", ""),
+        ("pin_memory", True, "DataLoader(data, pin_memory=False)\n", "False", "True"),
+        ("persistent_workers", True, "DataLoader(data, num_workers=2)\n", "=2", "=2, persistent_workers=True"),
         ("flush_denormal", True, "from torch import nn\n", "from torch import nn\n",
          "import torch\nfrom torch import nn\n\ntorch.set_flush_denormal(True)\n"),
         ("matmul_precision", "high", "import torch\nx = 'a'\n", "torch\n",
@@ -250,19 +265,132 @@ def test_a_sparse_gradient_needs_an_optimizer_that_takes_it():
     assert offered(replace(run, work={**run.work, "optimizers": ["Adam"]}), "sparse") is None
 
 
-def saving(source, line="torch.save(state, path)"):
-    return run_of(source, spend(parts.SAVE, every(2, 60), line, state="native"))
+LAST = "step == len(loader) - 1"
+SAVE = "torch.save(state, path)"
+
+
+def saving(source, line=SAVE, **options):
+    return run_of(source, spend(parts.SAVE, every(2, 60), line, state="native"), **options)
+
+
+def logging(source, line="writer.add_scalar(b)", steps=200, **options):
+    return run_of(source, spend(parts.LOGGER, 30, line, state="blocked"), steps=steps, **options)
+
+
+def validating(source):
+    passes = spend(parts.VALIDATION, every(2, 80), "score = evaluate()", parts.MODULE, state="native")
+    return run_of(source, passes)
+
+
+def guarded(*lines, test="step % 2 == 0"):
+    return f"{LOOP}    if {test}:\n" + indent("\n".join(lines), " " * 8) + "\n"
 
 
 def test_a_guards_interval_is_raised():
     run = saving(f"EVERY = 2\n{LOOP}    if step % EVERY == 0:\n        torch.save(state, path)\n")
-    found = check(run, "checkpoint_every_n_steps", "EVERY = 2", "EVERY = 10")
-    assert found.title == "Save every 10 steps, not every 2 steps: set EVERY to 10."
+    found = check(run, "checkpoint_every_n_steps", "EVERY = 2", "EVERY = 10", "== 0", f"== 0 or {LAST}")
+    assert found.title == f"Save every 10 steps, not every 2 steps: set EVERY to 10, and add `or {LAST}`."
+    assert (found.cycle_steps, found.caveat) == (10, "")
 
 
 def test_a_guard_is_found_around_the_caller():
     run = saving(f"def save():\n    torch.save(state, path)\n{LOOP}    if not step % 2:\n        save()\n")
-    check(run, "checkpoint_every_n_steps", "% 2", "% 10")
+    check(run, "checkpoint_every_n_steps", "% 2", f"% 10 or {LAST}")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("step % 2 == 0", "step % 10 == 0 or step == 24"),
+        ("rank == 0 and step % 2 == 0 and step > 0", "rank == 0 and (step % 10 == 0 or step == 24) and step > 0"),
+        ("step % 2 == 0 or step == 24", "step % 10 == 0 or step == 24"),
+    ],
+)
+def test_a_raised_guard_keeps_the_last_save(old, new):
+    source = guarded(SAVE, "print(path)", test=old).replace("step, batch in enumerate(loader)", "step in range(1, 25)")
+    check(saving(source), "checkpoint_every_n_steps", old, new)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"{LOOP}    {SAVE}\n    if loss < 0.1:\n        break\n",
+        f"{LOOP}    if skipped:\n        continue\n    {SAVE}\n",
+        "def main():\n" + indent(guarded(SAVE) + "    if done:\n        return\n", "    "),
+        guarded(SAVE).replace("for step, batch in enumerate(loader)", "while going"),
+        guarded(SAVE, test="total % 2 == 0"),
+        guarded(SAVE, test="step % 2 == 0 and loss < best"),
+        guarded("if loss < best:", f"    {SAVE}"),
+        f"def save(step):\n    if step % 2 == 0:\n        {SAVE}\n{LOOP}    save(step)\n",
+        f"def save(loss):\n    if loss > best:\n        return\n    {SAVE}\n{LOOP}    save(loss)\n",
+        guarded(SAVE, "scheduler.step(loss)"),
+        guarded(SAVE, "os.remove(earlier)"),
+    ],
+)
+def test_saves_are_left_alone_if_the_last_or_other_work_may_be_lost(source):
+    run = saving(source)
+    assert "checkpointing" in [one.cause for one in run.findings]
+    assert offered(run, "checkpoint_every_n_steps") is None
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        guarded("writer.add_scalar(b)", SAVE),
+        guarded("writer.add_scalar(b)", "ema.update()"),
+        guarded("b = total / 2.0", "writer.add_scalar(b)"),
+        guarded("writer.add_scalar(b)", "group['lr'] = 0.1"),
+        guarded("writer.add_scalar(b)", "if loss > 9:", "    break"),
+        f"def keep():\n    {SAVE}\n" + guarded("name = keep()", "writer.add_scalar(b)"),
+        f"def report():\n    writer.add_scalar(b)\n    {SAVE}\n{LOOP}    report()\n",
+    ],
+)
+def test_logging_is_left_alone_beside_other_work(source):
+    assert offered(logging(source), "log_every_n_steps") is None
+
+
+def test_logging_may_work_out_what_it_shows():
+    source = guarded("b = total / count", "writer.add_scalar(b)", "print(b)", "total = 0") + "    total += loss\n"
+    check(logging(source), "log_every_n_steps", "% 2", "% 50")
+
+
+def test_a_new_guard_leaves_out_the_loggers_other_work():
+    run = logging(f"{LOOP}    tracker.update(loss)\n    tracker.log()\n", "tracker.log()")
+    check(run, "log_every_n_steps", "    tracker.log", "    if step % 50 == 0:\n        tracker.log")
+
+
+@pytest.mark.parametrize("other", ["scheduler.step(score)", f"if score < best:\n    {SAVE}"])
+def test_validation_is_left_alone_beside_other_work(other):
+    assert offered(validating(guarded("score = evaluate()", other)), "val_check_interval") is None
+
+
+@pytest.mark.parametrize(
+    ("within", "after", "steers"),
+    [
+        ("print(score)", "", False),
+        ("model.train()", "print(score)\n", False),
+        ("best = min(best, score)", "", True),
+        ("if score < best:\n    best = score", "", True),
+        ("print(score)", "    if score < 1:\n        keep()\n", True),
+    ],
+)
+def test_a_caveat_where_the_loop_acts_on_a_validation(within, after, steers):
+    found = offered(validating(guarded("score = evaluate()", within) + after), "val_check_interval")
+    assert bool(found.caveat) == steers
+
+
+def test_a_cycle_is_in_steps_and_fits_twice_into_a_whole_run():
+    def cycle(source, **options):
+        found = offered(
+            logging(source, **options), "log_every_n_steps" if "epoch" not in source else "logging_every_n_epoch"
+        )
+        return found and found.cycle_steps
+
+    source = guarded("writer.add_scalar(b)")
+    assert (cycle(source), cycle(source, steps=43), cycle(source, steps=43, cut_short=True)) == (50, 20, 50)
+    assert cycle(source.replace("% 2", "% 15"), steps=43) is None
+    assert cycle(source.replace("step %", "updates %"), steps=400, work={"accumulation": 4}) == 200
+    assert cycle(f"for epoch in range(20):\n{indent(LOOP, '    ')}    writer.add_scalar(b)\n", epoch=10) == 100
 
 
 def test_a_new_guard_keeps_the_last_save():
@@ -284,8 +412,7 @@ def test_the_guard_of_the_update_is_never_touched():
 def test_a_new_guard_takes_all_the_loggers_calls():
     old = "    # Log.\n    writer.add_scalar(a)\n    # And b.\n    writer.add_scalar(b)\n"
     new = "    # Log.\n    if step % 50 == 0:\n" + indent(old.removeprefix("    # Log.\n"), "    ")
-    run = run_of(LOOP + old, spend(parts.LOGGER, 30, "writer.add_scalar(b)", state="blocked"))
-    check(run, "log_every_n_steps", old, new)
+    check(logging(LOOP + old), "log_every_n_steps", old, new)
 
 
 def test_a_result_that_steers_the_training_is_not_spaced_out():
@@ -296,15 +423,15 @@ def test_a_result_that_steers_the_training_is_not_spaced_out():
     assert offered(run_of(LOOP + old.replace("print", "scheduler.step"), passes), "val_check_interval") is None
 
 
-def hugging_face(arguments, *activities, **settings):
+def hugging_face(arguments, *activities, steps=120, version="4.30.0", **settings):
     origins = {
         "training_args": f"TrainingArguments({arguments})",
         "fit": "trainer.train()",
         "loader": "trainer.train()",
     }
     source = f"TrainingArguments({arguments})\ntrainer.train()\n"
-    settings = {f"args.{name}": value for name, value in settings.items()}
-    return run_of(source, *activities, under=HUGGING_FACE, origins=origins, settings=settings)
+    settings = {f"args.{name}": value for name, value in settings.items()} | {"version.transformers": version}
+    return run_of(source, *activities, under=HUGGING_FACE, origins=origins, settings=settings, steps=steps)
 
 
 EVALUATES = spend(parts.VALIDATION, every(2, 80), "trainer.train()", parts.MODULE, state="native")
@@ -328,6 +455,38 @@ def test_hugging_faces_schedules(name, activity, settings, old, new):
     check(hugging_face(old, activity, **settings), name, old, new)
 
 
+def test_hugging_face_keeps_its_last_save():
+    def interval(**options):
+        found = offered(hugging_face("save_steps=1", SAVES, **options), "checkpoint_every_n_steps")
+        return found and found.cycle_steps
+
+    assert (interval(steps=44), interval(steps=43), interval(steps=43, version="5.0.0")) == (4, None, 5)
+
+
+def test_hugging_faces_best_model_is_a_caveat():
+    assert not offered(hugging_face("eval_steps=2", EVALUATES), "val_check_interval").caveat
+    run = hugging_face("eval_steps=2, save_steps=20, load_best_model_at_end=True", EVALUATES, save_steps=20)
+    assert offered(run, "val_check_interval").caveat
+
+
+def test_hugging_faces_test_of_each_loss():
+    run = asking(hugging_face("out"), "logging_nan_inf_filter", False)
+    check(run, "logging_nan_inf_filter", "(out", "(out, logging_nan_inf_filter=False")
+
+
+def test_hugging_faces_clearing_of_the_cache():
+    run = hugging_face("out, torch_empty_cache_steps=1", torch_empty_cache_steps=1)
+    check(asking(run, "empty_cache", False), "empty_cache", ", torch_empty_cache_steps=1", "")
+
+
+@pytest.mark.parametrize("old", ["", " --dataloader_num_workers 0"])
+def test_hugging_faces_parser_takes_flags(old):
+    made = "(arguments,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()"
+    origins = {"training_args": made, "fit": "trainer.train()", "loader": "trainer.train()"}
+    run = asking(run_of(f"{made}\ntrainer.train()\n", under=HUGGING_FACE, origins=origins), "num_workers", 2)
+    assert command_for(run, "num_workers", f"python train.py{old}") == "python train.py --dataloader_num_workers 2"
+
+
 def test_hugging_faces_options():
     run = hugging_face("out", optim="adamw_torch")
     check(asking(run, "num_workers", 2), "num_workers", "(out", "(out, dataloader_num_workers=2")
@@ -346,7 +505,7 @@ def lightning(arguments, *activities, before="", **options):
 def test_lightnings_options():
     run = lightning("detect_anomaly=True, callbacks=[Plot(), Stop()]", settings={"trainer.detect_anomaly": True})
     check(asking(run, "anomaly_detection", False), "anomaly_detection", "True", "False")
-    check(asking(run, "drop_callback", "Plot"), "drop_callback", "Plot(), ", "")
+    assert offered(asking(run, "drop_callback", "Plot"), "drop_callback") is None
     check(asking(run, "progress_bar", False), "progress_bar", "])", "], enable_progress_bar=False)")
     run = sound(run, "compile=True", "autocast=bfloat16")
     assert check(run, "compile", "fit(model", "fit(torch.compile(model)").compiles
@@ -354,13 +513,38 @@ def test_lightnings_options():
 
 
 def test_lightnings_schedules():
-    check(lightning("log_every_n_steps=1", LOGS), "log_every_n_steps", "steps=1", "steps=50")
+    check(lightning("log_every_n_steps=1", LOGS, steps=100), "log_every_n_steps", "steps=1", "steps=50")
     passes = spend(parts.VALIDATION, every(2, 80), parts.MODULE, state="native")
-    run = lightning("val_check_interval=2", passes, settings={"trainer.val_check_interval": 2})
+    run = lightning("val_check_interval=2", passes, settings={"trainer.val_check_interval": 2}, steps=40)
     check(run, "val_check_interval", "=2", "=10")
     save = replace(parts.SAVE, parent=parts.hook("ModelCheckpoint.on_train_batch_end", "checkpoint"))
     run = lightning("", spend(save, every(2, 60), state="native"), before="ModelCheckpoint(every_n_train_steps=2)")
-    check(run, "checkpoint_every_n_steps", "=2", "=10")
+    check(run, "checkpoint_every_n_steps", "=2", "=6")  # The last of 43 steps to be saved is the 42nd.
+
+
+def test_lightning_keeps_its_last_save():
+    def saved(arguments, callback="ModelCheckpoint()", **options):
+        save = replace(parts.SAVE, parent=parts.hook("ModelCheckpoint.on_train_epoch_end", "checkpoint"))
+        saves = spend(save, every(5, 400), state="native")
+        run = lightning(arguments, saves, before=callback, epoch=5, model_ms=20, **{"steps": 40, **options})
+        found = offered(run, "save_every_n_epoch")
+        return found and (found.change.partition("=")[2], found.cycle_steps, bool(found.caveat))
+
+    assert saved("max_epochs=8") == ("4", 20, False)
+    assert saved("max_epochs=8", "ModelCheckpoint(monitor='val')") == ("4", 20, True)
+    assert saved("max_epochs=7", steps=35) is None
+    assert saved("max_epochs=8, callbacks=[EarlyStopping('val')]") is None
+    assert saved("max_epochs=27", cut_short=True)[0] == "9"
+    assert saved("max_epochs=epochs", cut_short=True) is None
+
+
+@pytest.mark.parametrize("made", ["", "EarlyStopping('val')", "ReduceLROnPlateau(sgd)", "ModelCheckpoint(monitor='a')"])
+def test_lightning_keeps_its_last_validation(made):
+    passes = spend(parts.VALIDATION, every(2, 80), parts.MODULE, state="native")
+    settings = {"trainer.val_check_interval": 0.1}
+    run = lightning("val_check_interval=0.1", passes, before=made, epoch=24, steps=48, settings=settings)
+    found = check(run, "val_check_interval", "=0.1", "=8")
+    assert (found.cycle_steps, bool(found.caveat)) == (8, bool(made))
 
 
 SOUND = """\

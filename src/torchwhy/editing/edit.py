@@ -27,6 +27,9 @@ class Edit:
     """Each of its parts, such as "pass fused=True to AdamW"."""
     rewrites: tuple[Rewrite, ...] = ()
     flags: tuple[Callable[[Command], Command], ...] = ()
+    cycle_steps: int = 0
+    caveat: str = ""
+    """These two are a candidate's, and are set once the parts have been added up."""
 
     def __add__(self, other: "Edit") -> "Edit":
         return Edit(self.words + other.words, self.rewrites + other.rewrites, self.flags + other.flags)

@@ -73,4 +73,6 @@ def _candidate(script: Script, option: Option, edit: Edit, seconds: float, findi
         cause=finding.cause if finding else None,
         location=script.code.locate(first),
         compiles=option.name == "compile",
+        cycle_steps=edit.cycle_steps,
+        caveat=edit.caveat,
     )

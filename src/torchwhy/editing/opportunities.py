@@ -11,11 +11,12 @@ from ..model.fix import Option
 from ..model.run import span_totals
 from ..probe.schema import Family, Inspected, Origin, Phase, Setting, SpanKind, Work
 from .edit import Edit, insert_after, insert_before, put, rewrite, spelt, together, wrap
-from .file import NoEdit, argument, inside, keyword, literal, text, the
+from .file import NoEdit, argument, inside, keyword, literal, positional, text, the, walk
 from .imports import name_for
 from .models import forward_pass, optimizers, trained
 from .script import Script, Site
 from .settings import Maker
+from .spaced import SHOWS
 from .trainers import has_option, in_trainer
 from .values import entry, set_argument, source_of, traced
 
@@ -98,9 +99,9 @@ def _compile(script: Script, _value: bool, _at: object) -> Edit:
     if own:  # The script has its own way to ask for it.
         file, call = own[0]
         condition = next((one for one in file.outwards(call) if isinstance(one, cst.If | cst.IfExp)), None)
-        if condition is None or condition.body not in file.outwards(call):
+        if condition is None or condition.body not in file.outwards(call) or not _only_compiles(own[0], condition):
             raise NoEdit
-        return source_of(script, file, condition.test, file.module).set(True)
+        return source_of(script, file, condition.test, condition).set(True)
     if script.run.torch_release < _FIRST_COMPILE:
         raise NoEdit
     if has_option(script, "compile"):
@@ -115,6 +116,22 @@ def _compile(script: Script, _value: bool, _at: object) -> Edit:
     if script.run.torch_release < _FIRST_COMPILE_IN_PLACE:
         raise NoEdit
     return together(insert_after(one.file, one.statements[-1], f"{one.name}.compile()") for one in trained(script))
+
+
+def _only_compiles(site: Site, condition: cst.If | cst.IfExp) -> bool:
+    """Beside that, its branches may print, or keep the model as it was."""
+    file, models = site.file, [text(one) for one in positional(site.call)[:1]]
+
+    def belongs(value: cst.CSTNode | None) -> bool:
+        if isinstance(value, cst.Call):
+            compiles = file.is_named(value.func, "compile") and _compiles_a_model(Site(file, value))
+            return compiles or file.is_named(value.func, *SHOWS)
+        return value is not None and text(value) in models
+
+    if isinstance(condition, cst.IfExp):
+        return belongs(condition.body) and belongs(condition.orelse)
+    statements = [one for one in walk(condition) if isinstance(one, cst.BaseSmallStatement)]
+    return all(isinstance(one, cst.Expr | cst.Assign) and belongs(one.value) for one in statements)
 
 
 def _compiles_a_model(site: Site) -> bool:

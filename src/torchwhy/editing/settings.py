@@ -14,11 +14,12 @@ from .file import UNKNOWN, File, NoEdit, inside, keyword, literal, positional, t
 from .imports import at_the_top, name_for
 from .script import Script, Site
 from .trainers import has_option, in_trainer, is_given, options_call
-from .values import entry, set_argument, set_value, source_of, traced
+from .values import callers, entry, set_argument, set_value, source_of, traced
 
 Maker = Callable[[Script, Any, Location | None], Edit]
 _LOADER_POSITIONS = {"num_workers": 5, "pin_memory": 7}
 _REFRESH_RATE = 50
+_DEEPEST = 4
 
 
 def _turn_off(script: Script, file: File, node: cst.Call | cst.Assign) -> Edit:
@@ -78,10 +79,26 @@ def _call(module: str, function: str, setting: str, script: Script, value: objec
     if now == value:
         raise NoEdit
     sites = script.calls(f"{module}.{function}")
+    if setting == Setting.THREADS:  # A worker's own number serves another purpose.
+        sites = [site for site in sites if _is_called_directly(script, site)]
     edits = (
         set_value(script, file, one.value, value, f"call {code}", now) for file, call in sites for one in call.args[:1]
     )
     return together(edits) if sites else at_the_top(script.main, module, code)
+
+
+def _is_called_directly(script: Script, site: Site, depth: int = _DEEPEST) -> bool:
+    """Whether the script's top level leads to it, and not a function that is handed to a library."""
+    file, call = site
+    if not depth or file.around(call, cst.Lambda):
+        return False
+    if (function := file.around(call, cst.FunctionDef)) is None:
+        return True
+    given = [(one.file, keyword(one.call, "worker_init_fn")) for one in script.calls("DataLoader")]
+    if any(value and other.is_named(value, function.name.value) for other, value in given):
+        return False
+    sites = callers(script, file, function)
+    return bool(sites) and all(_is_called_directly(script, one, depth - 1) for one in sites)
 
 
 def _remove_calls(name: str, script: Script, _value: bool, at: Location | None) -> Edit:
@@ -135,19 +152,6 @@ def _progress_bar(script: Script, _value: bool, at: Location | None) -> Edit:
             raise NoEdit
         return set_argument(script, made[0], "refresh_rate", _REFRESH_RATE, position=0)
     return in_trainer(script, "progress_bar", False)
-
-
-def _drop_callback(script: Script, name: str, _at: Location | None) -> Edit:
-    given = entry(script, options_call(script), "callbacks")
-    file, listed = traced(script, *given) if given else (script.main, None)
-    if not isinstance(listed, cst.List):
-        raise NoEdit
-
-    def is_one(element: cst.BaseElement) -> bool:
-        other, made = traced(script, file, element.value)
-        return isinstance(made, cst.Call) and other.is_named(made.func, name)
-
-    return remove_item(file, the(list(filter(is_one, listed.elements))).value, f"leave out the {name} callback")
 
 
 def _loader(name: str, script: Script, value: object, _at: Location | None) -> Edit:
@@ -227,7 +231,6 @@ SETTINGS: dict[str, Maker] = {
     "gc_collect": partial(_remove_calls, "gc.collect"),
     "empty_cache": _empty_cache,
     "progress_bar": _progress_bar,
-    "drop_callback": _drop_callback,
     "num_workers": partial(_loader, "num_workers"),
     "persistent_workers": partial(_loader, "persistent_workers"),
     "prefetch_factor": partial(_loader, "prefetch_factor"),

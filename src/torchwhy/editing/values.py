@@ -89,6 +89,7 @@ def _serve_only(file: File, uses: Iterable[cst.CSTNode], node: cst.CSTNode, scop
         around = list(file.outwards(use))
         shown = any(isinstance(one, cst.Call) and file.is_named(one.func, "print") for one in around)
         tested = isinstance(around[1], cst.Comparison) and literal(around[1].comparisons[0].comparator) == 0
+        tested = tested and file.around(node, cst.Call) in around  # As in `persistent_workers=workers > 0`.
         return use is node or scope in around or shown or tested or (option(use) or UNKNOWN) == option(node)
 
     return all(map(is_harmless, uses))
@@ -105,6 +106,8 @@ def source_of(script: Script, file: File, node: cst.CSTNode, scope: cst.CSTNode 
         if isinstance(node, cst.Attribute) and text(node.value) != "self":
             return _of_an_object(script, file, node, scope)
         if isinstance(node, cst.Name) and _is_configured(file, node):
+            if not _serve_only(file, [one.node for one in the(file.bindings(node)).references], node, scope):
+                raise NoEdit
             return _configured(script, file, node)
         name, (earlier, uses) = text(node), _step_back(script, file, node)
         if not _serve_only(file, uses, node, scope):
