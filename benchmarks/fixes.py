@@ -1,9 +1,9 @@
-"""Run `torchwhy fix` on other people's scripts, and race each patch apart from it.
+"""Run `torchwhy fix` on some scripts, and race each patch apart from it.
 
-    python benchmarks/fixes.py [--budget 5m] [--peer] FOLDER...
+    python benchmarks/fixes.py [--budget 5m] [--peer] JOB...
 
-Each folder has a script that is ready to run, and its command in command.txt. With --peer, train-doctor's `fix` is run
-too, in a copy of the folder. It has to be installed.
+A job is a script that needs nothing else, such as those in fix_jobs/, or a folder that is ready to run, with its
+command in command.txt. With --peer, train-doctor's `fix` is run too, in a copy of the folder. It has to be installed.
 """
 
 import argparse
@@ -35,6 +35,15 @@ def copy_beside(folder, scratch):
     return shutil.copytree(folder, copy, symlinks=True, ignore=shutil.ignore_patterns(".torchwhy"), dirs_exist_ok=True)
 
 
+def folder_for(script, scratch):
+    scratch.append(Path(tempfile.mkdtemp()))
+    folder = scratch[-1] / script.stem
+    folder.mkdir()
+    shutil.copy(script, folder / "train.py")
+    (folder / "command.txt").write_text(shlex.join([sys.executable, "train.py"]))
+    return folder
+
+
 def race(folder, command, repair, scratch):
     patched = copy_beside(folder, scratch)
     if repair["patch"]:
@@ -58,6 +67,7 @@ def measure(folder, budget, peer, scratch):
     for sentence in (*repair["untried"], *repair["warnings"]):
         print(f"  {sentence}")
     if repair["speedup"]:
+        print(repair["patch"] or "", end="")
         low, high = repair["interval"]
         print(f"  claimed: {repair['speedup']:.2f}x ({low:.2f} to {high:.2f}), training {repair['training']}")
         race(folder, command, repair, scratch)
@@ -72,13 +82,14 @@ def measure(folder, budget, peer, scratch):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("jobs", nargs="+", type=Path)
     parser.add_argument("--budget", default="5m")
     parser.add_argument("--peer", action="store_true")
     arguments, copies = parser.parse_args(), []
     try:
-        for one in arguments.folders:
-            measure(one.resolve(), arguments.budget, arguments.peer, copies)
+        for one in arguments.jobs:
+            folder = one.resolve() if one.is_dir() else folder_for(one, copies)
+            measure(folder, arguments.budget, arguments.peer, copies)
     finally:
         for copy in copies:
             shutil.rmtree(copy)

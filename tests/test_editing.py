@@ -232,8 +232,8 @@ def test_globals_that_the_command_overrides():
          "with detect_anomaly():\n    f(\n        1,\n    )\n", "f(\n    1,\n)\n"),
         ("deterministic", False, "import torch\ntorch.use_deterministic_algorithms(True)\ncudnn.deterministic = True\n",
          "torch.use_deterministic_algorithms(True)\ncudnn.deterministic = True\n", ""),
-        ("gc_collect", False, f"{LOOP}    if step:\n        gc.collect()\ngc.collect()\n",
-         "    if step:\n        gc.collect()\n", ""),
+        ("anomaly_detection", False, "with detect_anomaly():  # why\n    f()\n",
+         "with detect_anomaly():  # why\n    f()\n", "# why\nf()\n"),
         ("find_unused_parameters", False, "DDP(model, find_unused_parameters=True)\n", "True", "False"),
         ("progress_bar", False, "tqdm(loader, mininterval=0)\n", ", mininterval=0", ""),
     ],
@@ -257,6 +257,14 @@ def test_settings(name, value, source, old, new):
 )
 def test_edits_at_the_findings_line(name, value, line, new):
     check(asking(run_of(f"{LOOP}    {line}\n"), name, value, line), name, line, new)
+
+
+def test_only_the_collections_that_were_seen_to_run_are_removed():
+    first, second = "gc.collect()  # first", "gc.collect()  # second"
+    source = f"{LOOP}    if step:\n        {first}\n    if late:\n        {second}\n"
+    source += "    if oom:\n        gc.collect()\ngc.collect()\n"
+    run = asking(run_of(source, spend(REST, 10, second)), "gc_collect", False, first)
+    check(run, "gc_collect", f"    if step:\n        {first}\n    if late:\n        {second}\n", "")
 
 
 def test_a_sparse_gradient_needs_an_optimizer_that_takes_it():

@@ -29,8 +29,8 @@ gc.freeze()
 gc.callbacks.append(lambda phase, info: time.sleep(0.03 * (info["generation"] == 2)))
 torch.autograd.set_detect_anomaly(True)
 weight = torch.randn(4, requires_grad=True)
+weight.register_hook(lambda grad: time.sleep(0.05 if torch.is_anomaly_enabled() else 0.02))
 for step in range(24):  # a short run
-    time.sleep(0.05 if torch.is_anomaly_enabled() else 0.02)
     (weight @ torch.randn(4) * SCALE).backward()
     weight.data -= 0.01 * weight.grad
     gc.collect()
@@ -131,7 +131,7 @@ def test_a_loser_is_dropped_early_and_one_disturbed_pair_is_forgiven(ratios, goe
 
 
 def test_an_edit_that_makes_something_rarer_is_timed_over_its_new_cycle():
-    run = build(spend(VALIDATION, every(5, 1500)), steps=303)
+    run = build(spend(VALIDATION, every(5, 1500)), steps=303, model_ms=100)
     usual, rarer = (plan(run, run.steady, [], 303, cycle_steps=steps) for steps in (0, 50))
     assert (usual.steps, rarer.steps, rarer.steps_alone) == (10, 50, False)
 

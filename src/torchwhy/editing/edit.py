@@ -199,9 +199,13 @@ def unwrap(file: File, block: cst.With, words: str) -> Edit:
     if the(block.items).asname or not isinstance(block.body, cst.IndentedBlock):
         raise NoEdit
 
+    if any(line.comment for line in block.body.footer):  # It would have no statement to stay with.
+        raise NoEdit
+
     def lift(old: Any) -> list[Any]:
         first, *rest = old.body.body
-        return [first.with_changes(leading_lines=[*old.leading_lines, *first.leading_lines]), *rest]
+        beside = [cst.EmptyLine(comment=old.body.header.comment)] if old.body.header.comment else []
+        return [first.with_changes(leading_lines=[*old.leading_lines, *beside, *first.leading_lines]), *rest]
 
     return rewrite(file, block, lift, words)
 

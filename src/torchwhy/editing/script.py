@@ -76,6 +76,14 @@ class Script:
         frames += [frame for one in self.run.inspections for line in one.lines if line.trains for frame in line.stack]
         return {(str(self._directory / frame.file), frame.line) for frame in frames if frame.user}
 
+    @cached_property
+    def _sampled_lines(self) -> set[tuple[str, int]]:
+        frames = (frame for one in self.run.stacks.get("steady", ()) for frame in one.stack)
+        return {(str(self._directory / frame.file), frame.line) for frame in frames if frame.user}
+
+    def spends_in(self, file: File, node: cst.CSTNode) -> bool:
+        return any((str(file.path), line) in self._sampled_lines for line in file.lines(node))
+
     def trains_in(self, file: File, node: cst.CSTNode) -> bool:
         """Whether the backward pass or the update was seen to be reached from these lines."""
         return any((str(file.path), line) in self._training_lines for line in file.lines(node))

@@ -102,12 +102,13 @@ def _is_called_directly(script: Script, site: Site, depth: int = _DEEPEST) -> bo
 
 
 def _remove_calls(name: str, script: Script, _value: bool, at: Location | None) -> Edit:
-    """The finding's, and any other in a loop that trains."""
+    """The finding's, and any other that a loop that trains makes. One that never ran may be a safeguard."""
     found = script.calls_at(at, name) if at and at.file in script.files else []
     for file, call in script.calls(name):
         loops = (one for one in file.outwards(call) if isinstance(one, cst.For | cst.While))
         in_loop = any(script.trains_in(file, loop) for loop in loops) and not file.around(call, cst.ExceptHandler)
-        found += [Site(file, call)] if in_loop and (file, call) not in found else []
+        ran = not file.around(call, cst.If) or script.spends_in(file, call)
+        found += [Site(file, call)] if in_loop and ran and (file, call) not in found else []
     files = dict.fromkeys(site.file for site in found)
     return together(remove_lines(file, [site.call for site in found if site.file is file]) for file in files)
 
