@@ -91,5 +91,5 @@ if __name__ == "__main__":
             folder = one.resolve() if one.is_dir() else folder_for(one, copies)
             measure(folder, arguments.budget, arguments.peer, copies)
     finally:
-        for copy in copies:
+        for copy in reversed(copies):
             shutil.rmtree(copy)

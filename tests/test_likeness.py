@@ -72,6 +72,11 @@ def test_a_small_change_that_comes_late_is_not_rounding():
     assert judged[:2] == ("different", "the losses part at backward pass 22")
 
 
+def test_last_bits_that_part_late_are_rounding():
+    factors = iter([1.0] * 15 + [1 + 2**-23] * 25)
+    assert judge(train(), train(hidden=lambda values: values * next(factors))).verdict == "close"
+
+
 def test_repeats_show_what_can_be_expected():
     base, again = train(), train()
     assert judge(base, train(seed=1), [again]).verdict == "different"

@@ -320,7 +320,7 @@ def test_a_fix_that_did_nothing_is_disproven():
     assert with_proof(finding, [replace(faster, unlike="Another device.")]) == finding
     code = Finding("hot-code", "measured", "Code in weigh() is slow", "", "")
     text = formats.render(Proof("train.py", (same,), untested=(code,)), "text")
-    assert all(words in text for words in ("disproven", "No change was shown", "weigh()", "torchwhy prove --uncommitted"))
+    assert all(words in text for words in ("disproven", "No change was shown", "weigh()", "prove --uncommitted"))
 
 
 class TestPlan:

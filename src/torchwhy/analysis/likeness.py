@@ -1,7 +1,7 @@
 """Judge whether two runs train alike, from their first losses and a sample of their weights.
 
 Training amplifies a difference in rounding, so it is told from a real one by its size over the first updates. After
-those it may grow, but it does not appear from nothing, or jump.
+those it may grow, but it does not jump, and it begins only in the last bits.
 """
 
 import math
@@ -151,7 +151,8 @@ def _unlike_losses(
     rounds = any(errors[:early]) or any(repr(look) != repr(other) for look, other in early_looks)
     worst = 0.0
     for number, error in enumerate(errors):
-        allowed = rounding.loss if number < early else max(rounding.loss, _JUMP * worst) if rounds else 0.0
+        # Sums in another order may agree for many steps before their last bits part.
+        allowed = rounding.loss if number < early else max(rounding.loss if rounds else _LAST_BITS, _JUMP * worst)
         if error > allowed:
             yield f"the losses part at backward pass {number + 1:,}"
             return
