@@ -355,14 +355,21 @@ def deterministic():
 
 
 def tunes_for_each_shape(tuning_s=0.12):
-    """As cuDNN does, the first convolution of a new shape tries its algorithms."""
+    """As cuDNN does, the first convolution of a new shape tries its algorithms, and waits for their times."""
     model, optimizer = with_optimizer(nn.Conv1d(16, 4, 1))
-    seen = set()
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+    seen, convolve = set(), F.conv1d
+
+    def tune_and_convolve(inputs, *rest):
+        if inputs.shape not in seen:
+            seen.add(inputs.shape)
+            device.work(tuning_s)
+            time.sleep(tuning_s)
+        return convolve(inputs, *rest)
+
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True), mock.patch.object(F, "conv1d", tune_and_convolve):
         for inputs in DataLoader([torch.ones(2, 16, 2 + step // 2) for step in range(32)], batch_size=None):
             device.mark("step")
-            device.work(0.04 if inputs.shape in seen else 0.04 + tuning_s)
-            seen.add(inputs.shape)
+            device.work(0.04)
             loss = model(inputs.cuda(non_blocking=True)).sum()
             loss.backward()
             optimizer.step()
