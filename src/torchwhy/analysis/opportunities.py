@@ -10,7 +10,7 @@ from .ledger import Slice, seconds
 
 _LEAST_SHARE = 0.02
 _HAVE_FUSED_KERNELS = {"Adam", "AdamW", "SGD"}
-_FIRST_FUSED_ON_A_CPU = (2, 4)
+FIRST_FUSED_ON_A_CPU = (2, 4)
 _SHORTEST_FOR_ATTENTION = 32
 _AMPERE = 8
 _AUTOCAST = "autocast=bfloat16", "autocast to bfloat16"
@@ -32,7 +32,7 @@ def opportunities(run: Run, slices: Sequence[Slice], inside: Inside) -> tuple[Op
 
 
 def _fused_optimizer(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -> Iterator[tuple[str, str, float]]:
-    has_kernels = run.torch_release >= _FIRST_FUSED_ON_A_CPU
+    has_kernels = run.torch_release >= FIRST_FUSED_ON_A_CPU
     names = {one.name for line in lines for one in line.operators}
     updates = any(name.endswith(("add_", "addcdiv_")) for name in names)
     sparse = any("sparse" in one.kernel for line in lines for one in line.operators)

@@ -9,7 +9,17 @@ import click
 
 from ..errors import TorchwhyError
 from .output import as_typed, complain, file_option, format_option, protect_sources, show, write
-from .reruns import agreed, announce, check_writable, folder_for_reruns, note, notice, roughly
+from .reruns import (
+    agreed,
+    announce,
+    check_writable,
+    command_option,
+    folder_for_reruns,
+    note,
+    notice,
+    roughly,
+    yes_option,
+)
 from .sources import complete_path
 
 if TYPE_CHECKING:
@@ -43,8 +53,8 @@ def _seconds(_context: click.Context, _option: click.Parameter, text: str) -> fl
 )
 @click.option("--patch-to", type=click.Path(path_type=Path), metavar="FILE", help="Write the patch to this file.")
 @click.option("--apply", "applies", is_flag=True, help="Make the changes in your files.")
-@click.option("-y", "--yes", is_flag=True, help="Run the recording's command without asking.")
-@click.option("--command", "line", metavar="COMMAND", help="Run this, here, in place of the recorded command.")
+@yes_option
+@command_option
 @click.option("--steps", type=click.IntRange(min=20), metavar="N", help="Take at most N steps in each rerun.")
 @format_option
 @file_option

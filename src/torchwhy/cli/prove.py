@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING
 import click
 
 from .output import complain, file_option, format_option, protect_sources, show
-from .reruns import agreed, announce, check_writable, folder_for_reruns, note, notice, roughly
+from .reruns import (
+    agreed,
+    announce,
+    check_writable,
+    command_option,
+    folder_for_reruns,
+    note,
+    notice,
+    roughly,
+    yes_option,
+)
 from .sources import complete_path
 
 if TYPE_CHECKING:
@@ -22,8 +32,8 @@ if TYPE_CHECKING:
 )
 @click.option("--patch", type=click.Path(path_type=Path), metavar="FILE", help="Test this patch, without applying it.")
 @click.option("--uncommitted", is_flag=True, help="Test your uncommitted changes against the last commit.")
-@click.option("-y", "--yes", is_flag=True, help="Run the recording's command without asking.")
-@click.option("--command", "line", metavar="COMMAND", help="Run this, here, in place of the recorded command.")
+@yes_option
+@command_option
 @click.option("--steps", type=click.IntRange(min=10), metavar="N", help="Take at most N steps in each rerun.")
 @format_option
 @file_option

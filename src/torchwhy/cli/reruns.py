@@ -20,6 +20,11 @@ from .output import as_typed, complain, show
 if TYPE_CHECKING:
     from ..experiment.rerun import Variant
 
+yes_option = click.option("-y", "--yes", is_flag=True, help="Run the recording's command without asking.")
+command_option = click.option(
+    "--command", "line", metavar="COMMAND", help="Run this, here, in place of the recorded command."
+)
+
 
 def announce(variant: "Variant") -> None:
     variables = [f"{name}={value}" for name, value in variant.environment.items()]

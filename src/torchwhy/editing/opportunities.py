@@ -6,6 +6,7 @@ from functools import partial
 import libcst as cst
 
 from ..analysis.cores import ranks_on_host
+from ..analysis.opportunities import FIRST_FUSED_ON_A_CPU
 from ..model import Run
 from ..model.fix import Option
 from ..model.run import span_totals
@@ -24,7 +25,6 @@ _LEAST_SHARE = 0.02
 _LEAST_DATA_SHARE = 0.1
 _FIRST_COMPILE = (2, 0)
 _FIRST_COMPILE_IN_PLACE = (2, 2)
-_FIRST_FUSED_ON_A_CPU = (2, 4)
 _FIRST_FOREACH = (1, 13)
 _FOREACH = ("Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop", "SGD")
 
@@ -57,7 +57,7 @@ def _from_facts(run: Run, spent: Callable[..., float]) -> Iterator[tuple[Option,
     if not any(seen.of == Inspected.STEPS and seen.whole for seen in run.inspections):  # Then it has no opportunities.
         if Phase.COMPILE not in run.phases:
             yield Option("compile", True), model_s / 2
-        if run.torch_release >= _FIRST_FUSED_ON_A_CPU:
+        if run.torch_release >= FIRST_FUSED_ON_A_CPU:
             yield Option("fused_optimizer", True), spent(Phase.OPTIMIZER)
     if run.on_accelerator:
         if settings.get(Setting.LOADER_PIN_MEMORY) is False:

@@ -14,7 +14,7 @@ from typing import Any, Callable, Optional, Tuple
 from .loop import Loop
 from .schema import Phase, Scope, SpanKind, SpanName
 from .timeline import Span
-from .windows import Windows
+from .windows import Windows, keeps_wait_of
 
 _ALL_STEPS_TIMED = 32
 # After those, steps are picked at random, so that the events take about this share of the host's time.
@@ -28,7 +28,6 @@ _MOST_PENDING = 6000
 _MOST_DRIFT = 2e-4
 _MOST_USUAL = 64
 _COLLECT_EVERY = 64
-_EVERY_STEPS_WAIT = 128
 
 # A window, a span, whether the step is typical, and a line.
 _Key = Tuple[int, Optional[Span], bool, Optional[int]]
@@ -92,9 +91,8 @@ class DeviceClock:
         self._steps_to_skip = max(0, self._steps_to_skip - 1)
         self._timed_steps += timed
         was_typical, self._typical = self._typical, timed
-        # The same ones on every rank, and ever fewer.
         step = self._loop.steps
-        self._whole_step = step if timed and step % (step // _EVERY_STEPS_WAIT | 1) == 0 else 0
+        self._whole_step = step if timed and keeps_wait_of(step) else 0
         if self._open is None or timed != was_typical or timed != (self._open.span is not None):
             self._mark(self._timeline.current if timed else None, self._timeline.since)
         self._spent_s = 0.0

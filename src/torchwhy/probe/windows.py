@@ -17,6 +17,13 @@ _WHOLE_STEPS_OF_A_LATE_STAGE = 2
 _WINDOW_SHARE_OF_RUN = 0.02
 _SHORTEST_WINDOW_S = 0.05
 _SLOWEST_KEPT = 10
+_EVERY_STEPS_WAIT = 128
+
+
+def keeps_wait_of(step: int) -> bool:
+    """The same steps on every rank and on both clocks, and ever fewer."""
+    # An odd stride does not fall in with what a script does on every 2nd or 16th step.
+    return step % (step // _EVERY_STEPS_WAIT | 1) == 0
 
 
 class Windows:

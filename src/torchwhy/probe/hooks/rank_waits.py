@@ -10,7 +10,7 @@ from ..code import PROBE_FOLDER
 from ..recorder import Recorder
 from ..schema import Family, Section, SpanKind
 from ..timeline import Span
-from ..windows import Windows
+from ..windows import Windows, keeps_wait_of
 from .patching import Hooks, Patcher
 from .pytorch import TorchHooks
 from .sites import open_wait
@@ -39,7 +39,6 @@ _OWNERS = {
 }
 # The script's own lines decide on these, so each line has its own span.
 _BY_LINE = (SpanKind.COLLECTIVE, SpanKind.DTENSOR)
-_EVERY_STEPS_WAIT = 128
 
 
 def asker(frame: FrameType) -> FrameType:
@@ -140,14 +139,13 @@ class RankWaits(Hooks):
         return max(self._largest.values(), default=0)
 
     def _step(self) -> None:
-        """Keep the wait in single steps, the same ones on every rank and ever fewer, to see who is late in each."""
+        """Keep the wait in single steps, to see who is late in each."""
         timeline, step = self._loop.timeline, self._loop.steps
         new_spans = timeline.spans[self._spans_seen :]
         self._wait_spans += [span.id for span in new_spans if span.name.startswith(SpanKind.WAITS)]
         self._spans_seen = len(timeline.spans)
         before, self._waited_s = self._waited_s, sum(timeline.seconds[span] for span in self._wait_spans)
-        # An odd stride does not fall in with what a script does on every 2nd or 16th step.
-        if step % (step // _EVERY_STEPS_WAIT | 1) == 0:
+        if keeps_wait_of(step):
             self._waits.append((step, round(self._waited_s - before, 6)))
 
     def _describe(self) -> dict[str, Any]:
