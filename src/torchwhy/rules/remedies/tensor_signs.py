@@ -10,6 +10,7 @@ from .usage import MANY, Usage, called_name, named
 PRODUCTS = ("matmul", "mm", "bmm")
 CELLS = ("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell")
 _VIEWS = ("select", "slice", "unbind", "squeeze", "unsqueeze", "view", "detach")
+_TRANSPOSES = ("t", "mT", "transpose", "permute")
 _NORMS = ("norm", "linalg_norm", "linalg_vector_norm")
 _ELEMENTS = 32
 _LONG_SEQUENCE = 128
@@ -157,11 +158,11 @@ def attends_by_hand(usage: Usage) -> bool:
             dropped = any(
                 shape in one.shapes and one.kernel not in ("", "dropout") for one in named(usage.nearby, "dropout")
             )
-            on_scores = (
-                one for one in usage.operators if math.prod(one.largest) == math.prod(shape) or one in products
-            )
+            # A view does no work, so whatever time it shows is the machine's.
+            working = [one for one in usage.operators if one.name not in (*_VIEWS, *_TRANSPOSES) and not one.backward]
+            on_scores = (one for one in working if math.prod(one.largest) == math.prod(shape) or one in products)
             queries = any(len(one) == len(shape) and one[:-1] == shape[:-1] for one in _operands(products))
-            in_it = sum(one.seconds for one in on_scores) >= sum(one.seconds for one in usage.operators) / 2 > 0
+            in_it = sum(one.seconds for one in on_scores) >= sum(one.seconds for one in working) / 2 > 0
             if sum(one.calls for one in products) >= 2 * usage.runs and queries and in_it and not dropped:
                 return True
     return False
