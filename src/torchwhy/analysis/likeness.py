@@ -122,7 +122,7 @@ def _compare(ours: Course, theirs: Course, rounding: _Rounding) -> Likeness:
     change = max(map(_relative_change, _pairs(ours, theirs)))
     others = {look[:2]: look for look in theirs.looks}
     looks = [(look, others[look[:2]]) for look in ours.looks if look[:2] in others]
-    reasons = (*_unequal_updates(ours, theirs, looks), *_unlike_losses(errors, ours, looks, rounding))
+    reasons = (*_unequal_updates(ours, theirs, looks), *_unlike_losses(errors, ours, theirs, looks, rounding))
     if reason := next(iter((*reasons, *_unlike_weights(looks, rounding))), None):
         return Likeness("different", reason, change)
     has_weights = any(any(look.values) and look.updates for look, _ in looks)
@@ -144,7 +144,7 @@ def _unequal_updates(ours: Course, theirs: Course, looks: Sequence[tuple[Look, L
 
 
 def _unlike_losses(
-    errors: Sequence[float], ours: Course, looks: Sequence[tuple[Look, Look]], rounding: _Rounding
+    errors: Sequence[float], ours: Course, theirs: Course, looks: Sequence[tuple[Look, Look]], rounding: _Rounding
 ) -> Iterator[str]:
     early = ours.updates[_EARLY_UPDATES - 1] if len(ours.updates) >= _EARLY_UPDATES else _EARLY_UPDATES
     early_looks = [pair for pair in looks if pair[0].updates <= _EARLY_UPDATES]
@@ -154,7 +154,9 @@ def _unlike_losses(
         # Sums in another order may agree for many steps before their last bits part.
         allowed = rounding.loss if number < early else max(rounding.loss if rounds else _LAST_BITS, _JUMP * worst)
         if error > allowed:
-            yield f"the losses part at backward pass {number + 1:,}"
+            redrawn = ours.draws[number : number + 1] != theirs.draws[number : number + 1]
+            why = ", where it has drawn other random numbers" * bool(redrawn and ours.draws and theirs.draws)
+            yield f"the losses part at backward pass {number + 1:,}{why}"
             return
         worst = max(worst, error)
 

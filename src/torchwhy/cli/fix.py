@@ -98,20 +98,20 @@ def fix(
     if not (yes or agreed()):
         complain("Nothing was run.")
         return
-    folder, stopped = _search(fixer)
+    folder, status = _search(fixer)
     repair = _with_patch_file(fixer, patch_to or folder / "fix.patch")
     try:
-        if applies and repair.patch and not stopped:
+        if applies and repair.patch and not status:
             fixer.tree.apply()
             repair = replace(repair, applied=True)
     finally:
         show(formats.render(repair, form, hint=_hint(repair)), file)
-    if stopped:
-        sys.exit(130)
+    if status:
+        sys.exit(status)
 
 
-def _search(fixer: "Fixer") -> tuple[Path, bool]:
-    """The folder of the reruns, and whether the user stopped it."""
+def _search(fixer: "Fixer") -> tuple[Path, int]:
+    """The folder of the reruns, and the status to exit with."""
     from ..experiment.job import cautions
     from ..experiment.measure import Bench
     from ..experiment.rerun import working_in
@@ -128,17 +128,17 @@ def _search(fixer: "Fixer") -> tuple[Path, bool]:
             fixer.search(Bench(folder, [variant], note), say)
         except KeyboardInterrupt:
             fixer.stop()
-            return folder, True
-        except TorchwhyError as error:  # As when another job starts here. What is proven stays so.
+            return folder, 130
+        except Exception as error:  # As when another job starts here. What is proven stays so.
             if not fixer.repair.experiments:
                 raise
-            fixer.warn(str(error))
+            fixer.warn(str(error) if isinstance(error, TorchwhyError) else f"torchwhy itself failed, with {error!r}.")
             fixer.stop()
-            return folder, True
+            return folder, 2
         finally:
             note("", last=True)
             show("\n", err=True)
-    return folder, False
+    return folder, 0
 
 
 def _with_patch_file(fixer: "Fixer", file: Path) -> "Repair":

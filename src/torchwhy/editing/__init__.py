@@ -7,10 +7,15 @@ from ..model import Run
 from ..model.candidate import Candidate
 
 
-def candidates(run: Run, command: Sequence[str], directory: Path, read: Callable[[Path], bytes]) -> list[Candidate]:
-    """The most promising first. `read` gives a file as it was when `run` was recorded."""
+def candidates(
+    run: Run, command: Sequence[str], directory: Path, read: Callable[[Path], bytes], whole: Run | None = None
+) -> list[Candidate]:
+    """The most promising first. `read` gives a file as it was when `run` was recorded.
+
+    Where `run` was cut short, `whole` may be an earlier one that shows how long the training and its epochs are.
+    """
     # LibCST is slow to import, and no other command needs it.
     from .offers import offers
     from .script import Script
 
-    return offers(Script(run, tuple(command), directory, read))
+    return offers(Script(run, whole or run, tuple(command), directory, read))

@@ -124,6 +124,20 @@ def add_keyword(file: File, call: cst.Call, name: str, code: str) -> Edit:
     return rewrite(file, call, add, f"pass {name}={code} to {callee(call)}")
 
 
+def add_entry(file: File, dictionary: cst.Dict, name: str, code: str) -> Edit:
+    """As the first, which leaves each comment beside its own entry."""
+    new = cst.DictElement(cst.parse_expression(spelt(file, name)), cst.parse_expression(code))
+
+    def add(old: cst.Dict) -> cst.Dict:
+        gaps = (old.lbrace.whitespace_after, *map(_gap_after, old.elements[:-1]))
+        breaks = [gap for gap in gaps if isinstance(gap, cst.ParenthesizedWhitespace)]
+        gap = breaks[0].with_changes(first_line=cst.TrailingWhitespace(), empty_lines=()) if breaks else None
+        comma = cst.Comma(whitespace_after=gap or cst.SimpleWhitespace(" "))
+        return old.with_changes(elements=[new.with_changes(comma=comma), *old.elements] if old.elements else [new])
+
+    return rewrite(file, dictionary, add)
+
+
 def _gap_after(item: Any) -> Any:
     if isinstance(item.comma, cst.Comma):
         return item.comma.whitespace_after

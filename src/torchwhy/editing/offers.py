@@ -1,8 +1,9 @@
 """From findings and opportunities to candidates."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial, reduce
+from operator import add
 
 import libcst as cst
 
@@ -17,7 +18,7 @@ from .script import Script
 from .settings import SETTINGS
 
 _MAKERS = SETTINGS | OPPORTUNITIES
-Making = Callable[[], tuple[Option, Edit]]
+Making = Callable[[], tuple[Sequence[Option], Edit]]
 
 
 def offers(script: Script) -> list[Candidate]:
@@ -29,8 +30,9 @@ def offers(script: Script) -> list[Candidate]:
         for finding in run.findings
         for making in _for_finding(script, finding)
     ]
-    sound = sorted(worth_trying(run), key=lambda idea: -idea[1])
-    ideas += [(partial(_make, script, option, None), seconds, None) for option, seconds in sound]
+    # Compiling takes longer to try than all the rest.
+    sound = sorted(worth_trying(run), key=lambda idea: (idea[0][0].name == "compile", -idea[1]))
+    ideas += [(partial(_make, script, options, None), seconds, None) for options, seconds in sound]
     found: dict[str, Candidate] = {}
     for making, seconds, finding in ideas:
         with suppress(NoEdit, RecursionError, cst.CSTValidationError, cst.ParserSyntaxError):
@@ -47,32 +49,41 @@ def _for_finding(script: Script, finding: Finding) -> Iterator[Making]:
     if finding.cause == "dense-gradient":
         options = [Option("sparse", True)]
     if finding.cause in SCHEDULES:
-        yield partial(SCHEDULES[finding.cause], script, finding)
-    yield from (partial(_make, script, option, finding.location) for option in options)
+        yield partial(_schedule, script, finding)
+    yield from (partial(_make, script, [option], finding.location) for option in options)
 
 
-def _make(script: Script, option: Option, at: Location | None) -> tuple[Option, Edit]:
-    if option.name not in _MAKERS:
+def _schedule(script: Script, finding: Finding) -> tuple[Sequence[Option], Edit]:
+    option, edit = SCHEDULES[finding.cause](script, finding)
+    return [option], edit
+
+
+def _make(script: Script, options: Sequence[Option], at: Location | None) -> tuple[Sequence[Option], Edit]:
+    if any(option.name not in _MAKERS for option in options):
         raise NoEdit
-    return option, _MAKERS[option.name](script, option.value, at)
+    return options, reduce(add, (_MAKERS[option.name](script, option.value, at) for option in options))
 
 
-def _candidate(script: Script, option: Option, edit: Edit, seconds: float, finding: Finding | None) -> Candidate:
+def _candidate(
+    script: Script, options: Sequence[Option], edit: Edit, seconds: float, finding: Finding | None
+) -> Candidate:
     files = {file.path: content for file, content in edit.contents().items()}
     command = reduce(lambda words, change: change(words), edit.flags, script.command)
     if not files and command == script.command:
         raise NoEdit
-    words = ", and ".join(dict.fromkeys(edit.words)) or f"set {option}"
+    change = " ".join(map(str, options))
+    words = ", and ".join(dict.fromkeys(edit.words)) or f"set {change}"
     first = next((one.file.locate(one.node) for one in edit.rewrites), finding.location if finding else None)
     return Candidate(
-        change=str(option),
+        change=change,
         title=f"{words[0].upper()}{words[1:]}.",
         at_stake_s=seconds,
         files=files,
         command=None if command == script.command else command,
         cause=finding.cause if finding else None,
         location=script.code.locate(first),
-        compiles=option.name == "compile",
+        compiles=options[0].name == "compile",
+        workers=options[0].value if options[0].name == "num_workers" else 0,
         cycle_steps=edit.cycle_steps,
         caveat=edit.caveat,
     )

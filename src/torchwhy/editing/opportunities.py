@@ -1,5 +1,6 @@
 """The table of what may speed up a sound script: when each is worth trying, and how it is written."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -29,17 +30,18 @@ _FIRST_FOREACH = (1, 13)
 _FOREACH = ("Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop", "SGD")
 
 
-def worth_trying(run: Run) -> Iterator[tuple[Option, float]]:
-    """Each with the most that it could gain in a step."""
+def worth_trying(run: Run) -> Iterator[tuple[tuple[Option, ...], float]]:
+    """Options to set together, with the most that they could gain in a step."""
     if not run.steady or not run.steady.steps:
         return
     for one in run.opportunities:
         name, _, value = one.change.partition("=")
-        yield Option(name, True if value == "True" else value), one.at_stake_s
+        yield (Option(name, True if value == "True" else value),), one.at_stake_s
     least_s = _LEAST_SHARE * run.steady.seconds
-    for option, seconds in _from_facts(run, partial(_seconds, run)):
+    alone = [((option,), seconds) for option, seconds in _from_facts(run, partial(_seconds, run))]
+    for options, seconds in (*alone, *_more_workers(run, run.steady.seconds)):
         if seconds >= least_s:
-            yield option, seconds / run.steady.steps
+            yield options, seconds / run.steady.steps
 
 
 def _seconds(run: Run, *phases: str) -> float:
@@ -47,8 +49,7 @@ def _seconds(run: Run, *phases: str) -> float:
 
 
 def _from_facts(run: Run, spent: Callable[..., float]) -> Iterator[tuple[Option, float]]:
-    settings, model_s, data_s = run.settings, spent(Phase.FORWARD, Phase.BACKWARD), spent(Phase.DATA)
-    cores = int(settings.get(Setting.USABLE_CORES, 0)) // ranks_on_host(run)
+    settings, model_s, cores = run.settings, spent(Phase.FORWARD, Phase.BACKWARD), _cores(run)
     threads, workers = settings.get(Setting.THREADS, 1), settings.get(Setting.LOADER_NUM_WORKERS)
     operators = [one for seen in run.inspections for line in seen.lines for one in line.operators]
     names = {one.name for one in operators}
@@ -70,13 +71,27 @@ def _from_facts(run: Run, spent: Callable[..., float]) -> Iterator[tuple[Option,
             yield Option("foreach_optimizer", True), spent(Phase.OPTIMIZER) / 2
         for count in sorted({1, max(1, cores - (workers or 0))} - {threads}) if cores else ():
             yield Option("threads", count), model_s * (1 - min(count, threads) / max(count, threads))
-    free = cores - (1 if run.on_accelerator else threads) - (workers or 0)
-    if workers is not None and free > 0 and run.steady and data_s >= _LEAST_DATA_SHARE * run.steady.seconds:
-        yield Option("num_workers", workers + min(free, max(2, workers))), data_s
     if "conv2d" in names and "conv3d" not in names:
         total_s = sum(one.seconds for one in operators) or 1.0
         on_images_s = sum(one.seconds for one in operators if len(one.largest) == 4)
         yield Option("channels_last", True), model_s * on_images_s / total_s / 2
+
+
+def _cores(run: Run) -> int:
+    return int(run.settings.get(Setting.USABLE_CORES, 0)) // ranks_on_host(run)
+
+
+def _more_workers(run: Run, all_s: float) -> Iterator[tuple[tuple[Option, ...], float]]:
+    """On a CPU, torch's threads take every core unasked, so the workers need some of theirs."""
+    workers, data_s = run.settings.get(Setting.LOADER_NUM_WORKERS), _seconds(run, Phase.DATA)
+    if workers is None or data_s < _LEAST_DATA_SHARE * all_s:
+        return
+    cores, threads = _cores(run) - workers, 1 if run.on_accelerator else run.settings.get(Setting.THREADS, 1)
+    if cores > threads:
+        yield (Option("num_workers", workers + min(cores - threads, max(2, workers))),), data_s
+    elif cores > 1:
+        more = min(cores - 1, max(2, workers), math.ceil(cores * data_s / all_s))
+        yield (Option("num_workers", workers + more), Option("threads", cores - more)), data_s
 
 
 def _waits(run: Run, kind: str) -> float:

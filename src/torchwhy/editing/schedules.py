@@ -70,7 +70,7 @@ def _logging(script: Script, finding: Finding) -> Made:
     now, steps_each = script.run.settings.get(Setting.TRAINER_LOG_EVERY_N_STEPS), accumulation(script.run)
     if not isinstance(now, int) or now < 1:
         raise NoEdit
-    new = longer(script.run, now, finding.remedy.value // now, steps_each)
+    new = longer(script.whole, now, finding.remedy.value // now, steps_each)
     edit = replace(set_option(script, "log_every_n_steps", new, now), cycle_steps=new * steps_each)
     return _told("logging", _every(now, "step"), new, "step", edit)
 
@@ -128,17 +128,17 @@ def _limit(script: Script, name: str) -> int | None:
 
 
 def _ran_whole_epochs(script: Script) -> bool:
-    run = script.run
+    run = script.whole
     is_even = run.epochs > 0 and (run.steps or 0) % run.epochs == 0
     return run.ran_to_end and is_even and not is_given(script, "max_steps")
 
 
 def _total_epochs(script: Script) -> int | None:
-    return script.run.epochs if _ran_whole_epochs(script) else _limit(script, "max_epochs")
+    return script.whole.epochs if _ran_whole_epochs(script) else _limit(script, "max_epochs")
 
 
 def _total_updates(script: Script) -> int | None:
-    run = script.run
+    run = script.whole
     if _ran_whole_epochs(script):  # An epoch's last update may have fewer batches.
         return run.epochs * math.ceil(epoch_steps(run) / accumulation(run))
     return run.steps if run.ran_to_end and accumulation(run) == 1 else _limit(script, "max_steps")
@@ -158,8 +158,8 @@ def _save_less(script: Script, schedule: LessOften) -> Made:
     if unit == "step":
         total, steps_each = _total_updates(script), accumulation(script.run)
     else:
-        total, steps_each = _total_epochs(script), epoch_steps(script.run)
-    new = longer(script.run, now, schedule.times, steps_each, lambda new: keeps_the_last(total, now, new))
+        total, steps_each = _total_epochs(script), epoch_steps(script.whole)
+    new = longer(script.whole, now, schedule.times, steps_each, lambda new: keeps_the_last(total, now, new))
     edit = replace(set_argument(script, site, name, new, now), cycle_steps=new * steps_each)
     return _told("save", _every(now, unit), new, unit, edit)
 
@@ -167,27 +167,27 @@ def _save_less(script: Script, schedule: LessOften) -> Made:
 def _validate_less(script: Script, schedule: LessOften, name: str) -> Made:
     """Lightning's Trainer."""
     run = script.run
-    now, epoch = run.settings.get(Family.TRAINER + name), epoch_steps(run)
+    now, epoch = run.settings.get(Family.TRAINER + name), epoch_steps(script.whole)
     if name == "check_val_every_n_epoch":
         # Saves then follow validations, and so would need both intervals to end together.
         if not isinstance(now, int) or run.settings.get(f"{Family.CHECKPOINT}every_n_epochs", 0) > 1:
             raise NoEdit
         total = _total_epochs(script)
-        new = longer(run, now, schedule.times, epoch, lambda new: keeps_the_last(total, now, new))
+        new = longer(script.whole, now, schedule.times, epoch, lambda new: keeps_the_last(total, now, new))
         edit = replace(set_option(script, name, new, now), cycle_steps=new * epoch)
         return _told("eval", _every(now, "epoch"), new, "epoch", edit)
     old = int(now * epoch) if isinstance(now, float) and _ran_whole_epochs(script) else now
     if not isinstance(old, int) or old < 1:
         raise NoEdit
     last = _batches_counted_last(script)
-    new = longer(run, old, schedule.times, 1, lambda new: keeps_the_last(last, old, new))
+    new = longer(script.whole, old, schedule.times, 1, lambda new: keeps_the_last(last, old, new))
     edit = replace(set_option(script, name, new, now), cycle_steps=new)
     return _told("eval", _every(old, "step"), new, "step", edit)
 
 
 def _batches_counted_last(script: Script) -> int | None:
     """Lightning's `val_check_interval` counts those of each epoch anew, unless epochs play no part."""
-    run = script.run
+    run = script.whole
     counts_on = run.settings.get(Setting.TRAINER_CHECK_VAL_EVERY_N_EPOCH, 1) is None
     if run.ran_to_end and (counts_on or run.epochs == 1):
         return run.steps
@@ -223,7 +223,7 @@ def _in_arguments(script: Script, what: str, times: int, updates: int | None) ->
     if old is None or strategy not in ("steps", "epoch"):
         raise NoEdit
     steps_each = accumulation(script.run)
-    longest = new = longer(script.run, old, times, steps_each, lambda new: ends_well(what, old, new))
+    longest = new = longer(script.whole, old, times, steps_each, lambda new: ends_well(what, old, new))
     edit = every(what, new)
     if what == "logging" and now("eval_strategy") == "steps" and not is_given(script, "eval_steps"):
         edit += every("eval", old)  # It would otherwise follow logging_steps.
@@ -239,7 +239,7 @@ def _in_arguments(script: Script, what: str, times: int, updates: int | None) ->
             raise NoEdit
         elif what == "eval" and saves % new:
             longest = math.ceil(saves / new) * new
-            if not ends_well("save", int(saves), longest) or not can_be_measured(script.run, longest * steps_each):
+            if not ends_well("save", int(saves), longest) or not can_be_measured(script.whole, longest * steps_each):
                 raise NoEdit
             edit += every("save", longest)
     edit = replace(edit, cycle_steps=longest * steps_each)

@@ -1,8 +1,9 @@
 """A run together with its files and its command: what ran, and where in the syntax."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from importlib.util import decode_source
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,8 +26,8 @@ class Site(NamedTuple):
 
 
 class Script:
-    def __init__(self, run: Run, command: Command, directory: Path, read: Callable[[Path], bytes]) -> None:
-        self.run, self.command, self._directory, self._read = run, command, directory, read
+    def __init__(self, run: Run, whole: Run, command: Command, directory: Path, read: Callable[[Path], bytes]) -> None:
+        self.run, self.whole, self.command, self._directory, self._read = run, whole, command, directory, read
         self.code = Code(run.code)
         self.framework = framework_of(run, self.code)
 
@@ -70,16 +71,18 @@ class Script:
     def samples(self, *phases: str) -> Iterator[Sample]:
         return (one for one in self.run.stacks.get("steady", ()) if one.span.phase in phases)
 
-    @cached_property
-    def _training_lines(self) -> set[tuple[str, int]]:
-        frames = [frame for one in self.samples(Phase.BACKWARD, Phase.OPTIMIZER) for frame in one.stack]
-        frames += [frame for one in self.run.inspections for line in one.lines if line.trains for frame in line.stack]
+    def _lines(self, frames: Iterable[Frame]) -> set[tuple[str, int]]:
         return {(str(self._directory / frame.file), frame.line) for frame in frames if frame.user}
 
     @cached_property
+    def _training_lines(self) -> set[tuple[str, int]]:
+        stacks = [one.stack for one in self.samples(Phase.BACKWARD, Phase.OPTIMIZER)]
+        stacks += [line.stack for one in self.run.inspections for line in one.lines if line.trains]
+        return self._lines(chain.from_iterable(stacks))
+
+    @cached_property
     def _sampled_lines(self) -> set[tuple[str, int]]:
-        frames = (frame for one in self.run.stacks.get("steady", ()) for frame in one.stack)
-        return {(str(self._directory / frame.file), frame.line) for frame in frames if frame.user}
+        return self._lines(frame for one in self.run.stacks.get("steady", ()) for frame in one.stack)
 
     def spends_in(self, file: File, node: cst.CSTNode) -> bool:
         return any((str(file.path), line) in self._sampled_lines for line in file.lines(node))

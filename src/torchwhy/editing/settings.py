@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..probe.schema import Family, Origin, Phase, Setting, Work
 from .edit import Edit, insert_before, remove_item, remove_lines, spelt, together, unwrap
 from .file import UNKNOWN, File, NoEdit, inside, keyword, literal, positional, text, the
 from .imports import at_the_top, name_for
+from .intervals import epoch_steps
 from .script import Script, Site
 from .trainers import has_option, in_trainer, is_given, options_call
 from .values import callers, entry, set_argument, set_value, source_of, traced
@@ -172,7 +174,8 @@ def _loader(name: str, script: Script, value: object, _at: Location | None) -> E
         for other in (f"{prefix}persistent_workers", f"{prefix}prefetch_factor"):
             if (given := keyword(site.call, other)) and not inside(given, cst.Comparison):
                 edit += remove_item(site.file, given, f"leave {other} out")
-    return edit
+    # All that it gains comes at the start of an epoch.
+    return replace(edit, cycle_steps=epoch_steps(script.whole)) if name == "persistent_workers" else edit
 
 
 def _non_blocking(script: Script, _value: bool, at: Location | None) -> Edit:

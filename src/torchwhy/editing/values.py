@@ -8,7 +8,7 @@ import libcst as cst
 from libcst import metadata
 
 from . import flags
-from .edit import Edit, add_keyword, callee, put, spelt
+from .edit import Edit, add_entry, add_keyword, callee, put, spelt
 from .file import UNKNOWN, File, NoEdit, argument, inside, keyword, literal, positional, text, the
 from .flags import Source
 from .script import INSTANTIATE, Script, Site
@@ -222,16 +222,20 @@ def entry(script: Script, site: Site, name: str) -> Placed | None:
         return site.file, value
     for star in (one for one in site.call.args if one.star):
         file, held = traced(script, site.file, star.value)
-        mentions = [one.value for one in file.all(cst.DictElement) if literal(one.key) == name]
-        mentions += [value for call in file.calls("dict", "update") if (value := keyword(call, name))]
         choices = [held.body, held.orelse] if isinstance(held, cst.IfExp) else [held]
         if not all(_is_plain_dict(file, one) for one in choices) or _is_changed(site.file, star.value):
             raise NoEdit
-        if own := [one for one in mentions if held in file.outwards(one)]:
+        if own := [one for one in _entries_for(file, name) if held in file.outwards(one)]:
             if isinstance(held, cst.IfExp):
                 raise NoEdit
             return file, the(own)
     return None
+
+
+def _entries_for(file: File, name: str) -> list[cst.BaseExpression]:
+    """The values that the file's dictionaries have under this key."""
+    found = [one.value for one in file.all(cst.DictElement) if literal(one.key) == name]
+    return found + [value for call in file.calls("dict", "update") if (value := keyword(call, name))]
 
 
 def _is_plain_dict(file: File, node: cst.CSTNode) -> bool:
@@ -261,7 +265,36 @@ def set_argument(script: Script, site: Site, name: str, value: object, now: Any 
         return flags.from_hydra(script.command, ".".join([*group, name]), may_be_new=True).set(value)
     code = spelt(site.file, value)
     by_position = [(site.file, one) for one in positional(site.call)[position : position + 1]]
-    given = by_position[0] if by_position else entry(script, site, name)
+    words = f"pass {name}={code} to {callee(site.call)}"
+    try:
+        given = by_position[0] if by_position else entry(script, site, name)
+    except NoEdit:
+        return _add_where_it_is_missing(script, site, name, code, now).saying(words)
     if given is None:
         return add_keyword(site.file, site.call, name, code)
-    return set_value(script, *given, value, f"pass {name}={code} to {callee(site.call)}", now)
+    return set_value(script, *given, value, words, now)
+
+
+def _add_where_it_is_missing(script: Script, site: Site, name: str, code: str, now: Any) -> Edit:
+    """For a `**` that holds the keyword only on another path, as `{"num_workers": 1} if use_cuda else {}` does.
+
+    The run shows that the path was not taken, by a value that none of the file's dictionaries has.
+    """
+    star = the([one.value for one in site.call.args if one.star])
+    file, held = traced(script, site.file, star)
+    others = [literal(one) for one in _entries_for(file, name)]
+    if now is UNKNOWN or not others or UNKNOWN in others or now in others or not isinstance(star, cst.Name):
+        raise NoEdit
+    for use in (use.node for one in site.file.bindings(star) for use in one.references):
+        call = site.file.around(use, cst.Call)
+        is_passed = getattr(site.file.parents[use], "star", "") == "**" and call and callee(call) == callee(site.call)
+        if not (is_passed or (call and text(call.func) == f"{star.value}.update")):
+            raise NoEdit
+    choices = [held.body, held.orelse] if isinstance(held, cst.IfExp) else [held]
+    holding = {one for value in _entries_for(file, name) for one in file.outwards(value)}
+    missing = the([one for one in choices if one not in holding])
+    if not _is_plain_dict(file, missing) or any(keyword(one.call, name) for one in script.calls(callee(site.call))):
+        raise NoEdit
+    if isinstance(missing, cst.Call):
+        return add_keyword(file, missing, name, code)
+    return add_entry(file, cst.ensure_type(missing, cst.Dict), name, code)

@@ -15,19 +15,19 @@ from ..model.repair import Repair
 from ..model.units import counted
 from ..probe.schema import Inspected, Phase
 from .job import RecordedJob, edited_files, for_edited_run, job_of
-from .measure import MARGIN, Bench, Measurement
-from .plan import expected_s
+from .measure import MARGIN, Bench, Measurement, judge_speedup
+from .plan import plan_for_edits
 from .prove import judged
 from .rerun import RerunFailed, Variant
 from .tree import Tree
 
-# From nine pairs on, the sign test's interval leaves out the worst one.
-_MOST_PAIRS = 9
+# The sign test's interval then leaves out the three worst.
+_MOST_PAIRS = 15
+_MOST_LOSERS = 3
 _CLEARLY_SLOWER = 0.93
-_WORTH_MORE_PAIRS = 1.08
+_WORTH_MORE_PAIRS = 1.03
 # Compiling even a small model takes this long.
-_LEAST_COMPILE_S = 5.0
-_LONGEST_FINAL_RUN_S = 12.0
+_LEAST_COMPILE_S = 10.0
 
 
 class Fixer:
@@ -41,17 +41,27 @@ class Fixer:
         self._deadline = math.inf
         # Whether the job's recording is of the files with all the kept edits.
         self._is_current = line is None and not edited_files(self._job.run)
-        self._tried: set[str] = set()
+        self._whole = self._job.run if self._is_current else None
+        self._offered: list[Candidate] = []
         self._causes_met: set[str | None] = set()
+        self._tried: set[str] = set()
         self._kept: list[Candidate] = []
         self._say: Callable[[str], None] = print
-        # A rerun takes longer than its recording shows, so this follows the reruns once there are some.
-        self._pair_s = expected_s(self._job, []) / FEWEST_PAIRS
+        self._in_turns = self._job.fits_twice()
+        # How much longer the last reruns took than their recording let one expect.
+        self._slowness = 1.0
 
     @property
     def least_s(self) -> float:
         """To prove one change, and then the patch."""
-        return 2 * FEWEST_PAIRS * self._pair_s
+        return self._expected_s(self._job, [], brief=True) + self._expected_s(self.original, [], brief=False)
+
+    def _expected_s(self, job: RecordedJob, edits: Sequence[Candidate], brief: bool, pairs: int = 0) -> float:
+        """For so many pairs of runs, or else for the fewest that can prove a gain."""
+        planned = plan_for_edits(job, edits, job.steps, self._in_turns, brief)
+        if planned is None:
+            return 0.0
+        return 2 * (pairs or planned.pairs) * job.process_s(planned.steps_a_process) * self._slowness
 
     def warn(self, *warnings: str) -> None:
         self.repair = replace(self.repair, warnings=(*self.repair.warnings, *warnings))
@@ -62,16 +72,18 @@ class Fixer:
         bench.deadline = self._deadline
         if not (self._is_current and any(one.of == Inspected.STEPS for one in self._job.run.inspections)):
             self._record_again(bench)
+        self._find_candidates()
         while candidate := self._next_candidate():
-            self._tried.add(candidate.change)
-            self._causes_met.add(candidate.cause)
             say(candidate.title)
             experiment = self._try(bench, candidate)
             self.repair = replace(self.repair, experiments=(*self.repair.experiments, experiment))
             if experiment.kept:
                 self._keep(candidate)
                 self._record_again(bench)
-        self._note_what_is_left()
+                self._find_candidates()
+        if self._is_current:  # Only the last recording's lines are those of the files as they now are.
+            left = (one for one in self._job.run.findings if one.cause not in self._causes_met)
+            self.repair = replace(self.repair, untested=tuple(left))
         if self._kept:
             say("The whole patch, against the original")
             self._race(bench)
@@ -79,22 +91,27 @@ class Fixer:
     def stop(self) -> None:
         self.warn("It was stopped" + (", so the changes that it kept were not raced together." if self._kept else "."))
 
-    def _has_time(self, pairs: int = FEWEST_PAIRS, pair_s: float = 0.0) -> bool:
-        """For so many pairs, and then the last race."""
-        return time.monotonic() + (pairs + FEWEST_PAIRS) * max(pair_s, self._pair_s) <= self._deadline
+    def _has_time(self, candidate: Candidate, pairs: int = 0) -> bool:
+        """To try it, and then for the last race."""
+        edits = [*self._kept, candidate]
+        needed_s = self._expected_s(self._job, edits, True, pairs) + self._expected_s(self.original, edits, False)
+        return time.monotonic() + needed_s <= self._deadline
 
-    def _candidates(self) -> list[Candidate]:
-        variant, kept = self._job.variant, {_name(one.change) for one in self._kept}
-        offered = editing.candidates(self._job.run, variant.command, variant.directory, self.tree.read)
-        return [one for one in offered if one.change not in self._tried and _name(one.change) not in kept]
+    def _find_candidates(self) -> None:
+        run, variant = self._job.run, self._job.variant
+        self._offered = []
+        if self._is_current:
+            offered = editing.candidates(run, variant.command, variant.directory, self.tree.read, self._whole)
+            self._offered = [one for one in offered if not any(_is_settled_by(kept, one) for kept in self._kept)]
+            # A finding that outlasts its edit still needs a person.
+            self._causes_met = {one.cause for one in self._offered}
 
     def _next_candidate(self) -> Candidate | None:
-        for candidate in self._candidates() if self._is_current and self._has_time() else ():
+        for candidate in (one for one in self._offered if one.change not in self._tried):
+            self._tried.add(candidate.change)
             if not (reason := self._why_not_try(candidate)):
                 return candidate
-            self._tried.add(candidate.change)
-            self._causes_met.add(candidate.cause)
-            self._leave_out(reason)
+            self.repair = replace(self.repair, untried=(*self.repair.untried, reason))
         return None
 
     def _why_not_try(self, candidate: Candidate) -> str:
@@ -102,16 +119,7 @@ class Fixer:
             return f"{candidate.change}, which needs --allow different. {candidate.caveat}"
         if candidate.compiles and candidate.at_stake_s * self._planned_steps() < _LEAST_COMPILE_S:
             return f"{candidate.change}, which cannot earn back its compiling in {self._recorded_steps()}."
-        if candidate.cycle_steps and not self._has_time(
-            pair_s=expected_s(self._paced(self._job, [candidate]), []) / FEWEST_PAIRS
-        ):
-            return (
-                f"{candidate.change}, since its runs of {counted(candidate.cycle_steps, 'step')} need a larger budget."
-            )
-        return ""
-
-    def _paced(self, job: RecordedJob, added: Sequence[Candidate] = ()) -> RecordedJob:
-        return replace(job, cycle_steps=max(one.cycle_steps for one in (*self._kept, *added)))
+        return "" if self._has_time(candidate) else f"{candidate.change}, which needs a larger --budget."
 
     def _planned_steps(self) -> float:
         """Of the user's own run, where that went to its end."""
@@ -121,32 +129,25 @@ class Fixer:
     def _recorded_steps(self) -> str:
         return f"the recorded {counted(self.original.run.steps or 0, 'step')}"
 
-    def _leave_out(self, sentence: str) -> None:
-        self.repair = replace(self.repair, untried=(*self.repair.untried, sentence))
-
     def _with(self, candidate: Candidate) -> Variant:
         base = self._job.variant
         return replace(base, command=candidate.command or base.command, edits={**base.edits, **candidate.files})
 
     def _try(self, bench: Bench, candidate: Candidate) -> Experiment:
         experiment = Experiment(candidate.cause, candidate.change, "failed", candidate.title, _edited_line(candidate))
-        began = time.monotonic()
+        began, edits = time.monotonic(), [*self._kept, candidate]
 
         def go_on(measured: Measurement) -> bool:
-            pairs = len(measured.base_s)
-            return (
-                not self._why_drop(candidate, measured)
-                and _may_yet_be_proven(measured)
-                and self._has_time(max(1, FEWEST_PAIRS - pairs))
-            )
+            is_open = not self._why_drop(candidate, measured) and _may_yet_be_proven(measured)
+            return is_open and self._has_time(candidate, pairs=1)
 
         try:
-            job = self._paced(self._job, [candidate])
-            measured = bench.measure_while(job.variant, self._with(candidate), job, go_on)
+            measured = bench.measure_while(self._job.variant, self._with(candidate), self._job, edits, go_on, True)
         except RerunFailed as error:
             return replace(experiment, problem=str(error))
+        self._in_turns = self._in_turns and bench.may_take_turns
         if not candidate.compiles:
-            self._pair_s = (time.monotonic() - began) / len(measured.base_s)
+            self._slowness *= (time.monotonic() - began) / self._expected_s(self._job, edits, True, len(measured.runs))
         experiment = _with_caveats(judged(experiment, measured, self._job), [candidate])
         problem = self._why_drop(candidate, measured)
         if problem is None and experiment.interval is None and _may_yet_be_proven(measured):
@@ -157,7 +158,7 @@ class Fixer:
 
     def _why_drop(self, candidate: Candidate, measured: Measurement) -> str | None:
         """Apart from its speed. The training is judged only once the original has been seen to repeat."""
-        if len(measured.base_s) > 1 and not self._allows(measured.training.verdict):
+        if len(measured.runs) > 1 and not self._allows(measured.training.verdict):
             return "It is left out, unless you give --allow different."
         if candidate.compiles and (_steps_to_pay(measured) or 0) > self._planned_steps():
             return f"It is left out, as that is more than {self._recorded_steps()}."
@@ -171,12 +172,18 @@ class Fixer:
         self._is_current = False
         self.tree.keep(candidate.files)
         self._job = replace(self._job, variant=self._with(candidate))
-        self._offer(self.tree.patch(), tuple(self._job.variant.command))
+        self._offer(self._job.variant.command)
 
-    def _offer(self, patch: bytes, command: Sequence[str]) -> None:
+    def _offer(self, command: Sequence[str]) -> None:
         new_command = None if tuple(command) == tuple(self.original.variant.command) else tuple(command)
-        text = patch.decode(errors="surrogateescape") or None
-        self.repair = replace(self.repair, patch=text, command=new_command, directory=str(self.tree.root))
+        shown = self.tree.patch(masked=True)
+        self.repair = replace(
+            self.repair,
+            patch=shown.decode(errors="surrogateescape") or None,
+            is_masked=shown != self.tree.patch(),
+            command=new_command,
+            directory=str(self.tree.root),
+        )
 
     def _record_again(self, bench: Bench) -> None:
         """One cause hides the next, and the lines have moved."""
@@ -189,27 +196,19 @@ class Fixer:
                 raise
             self.warn(f"It could not be recorded again, so the search ended early. {error}")
 
-    def _note_what_is_left(self) -> None:
-        """Only the last recording's lines are those of the files as they now are."""
-        if not self._is_current:
-            return
-        if left := self._candidates():
-            self._leave_out(f"{', '.join(one.change for one in left)}, since the budget ran out.")
-        met = self._causes_met | {one.cause for one in left}
-        self.repair = replace(
-            self.repair, untested=tuple(one for one in self._job.run.findings if one.cause not in met)
-        )
-
     def _race(self, bench: Bench) -> None:
         """In new runs, since a change that was picked for winning has had luck on its side."""
         bench.deadline = math.inf
-        spare_s = (self._deadline - time.monotonic()) / (2 * FEWEST_PAIRS) - self._pair_s / 2
         whole = Experiment(None, " ".join(one.change for one in self._kept), "failed")
+
+        def go_on(measured: Measurement) -> bool:
+            if len(measured.ratios) < FEWEST_PAIRS:
+                return _losers(measured) <= _MOST_LOSERS
+            return _may_yet_be_proven(measured) and time.monotonic() < self._deadline
+
         try:
             sides = self.original.variant, self._job.variant
-            measured = bench.measure_while(
-                *sides, self._paced(self.original), _may_yet_be_proven, min(spare_s, _LONGEST_FINAL_RUN_S)
-            )
+            measured = bench.measure_while(*sides, self.original, self._kept, go_on, brief=False)
             whole = replace(_with_caveats(judged(whole, measured, self.original), self._kept), unlike=None)
         except RerunFailed as error:
             whole = replace(whole, problem=str(error))
@@ -218,7 +217,7 @@ class Fixer:
         self.repair = replace(self.repair, whole=replace(whole, kept=holds, pays_after_steps=pays_after or None))
         if not holds:
             self.tree.edits = {}
-            self._offer(b"", self.original.variant.command)
+            self._offer(self.original.variant.command)
         elif changed := self.tree.changed_since():
             self.warn(
                 f"{changed[0].name} was changed meanwhile, so the patch may not apply, and its gain may be wrong."
@@ -239,20 +238,29 @@ def _edited_line(candidate: Candidate) -> Location | None:
     return None if at is None or at.source.encode() in map(bytes.strip, content.splitlines()) else at
 
 
-def _name(change: str) -> str:
-    return change.partition("=")[0]
+def _is_settled_by(kept: Candidate, candidate: Candidate) -> bool:
+    """Another value is tried only if it goes further: a longer interval, or more workers."""
+    goes_further = candidate.cycle_steps > kept.cycle_steps or candidate.workers > kept.workers > 0
+    names = [[part.partition("=")[0] for part in one.change.split()] for one in (candidate, kept)]
+    return names[0][0] in names[1] and not goes_further
+
+
+def _losers(measured: Measurement) -> int:
+    return sum(ratio <= MARGIN for ratio in measured.ratios)
 
 
 def _may_yet_be_proven(measured: Measurement) -> bool:
-    """False once it is proven too. One pair without a gain may be the machine's doing, but not two."""
+    """False once it is proven too. One pair without a gain may be the machine's doing."""
     ratios = measured.ratios
-    losers = sum(ratio <= MARGIN for ratio in ratios)
     if len(ratios) == 1:
         return ratios[0] > _CLEARLY_SLOWER
-    if not losers:
-        return len(ratios) < FEWEST_PAIRS
-    gains = statistics.median(sorted(ratios)[1:]) >= _WORTH_MORE_PAIRS
-    return losers == 1 and gains and len(ratios) < _MOST_PAIRS
+    if len(ratios) >= FEWEST_PAIRS and judge_speedup(measured.speedup()[1]) == "faster":
+        return False
+    return (
+        len(ratios) < _MOST_PAIRS
+        and _losers(measured) <= _MOST_LOSERS
+        and statistics.median(ratios) > _WORTH_MORE_PAIRS
+    )
 
 
 def _steps_to_pay(measured: Measurement) -> int | None:

@@ -58,7 +58,7 @@ class Guard:
             )
 
     @contextmanager
-    def rerun(self, command: Sequence[str] = ()) -> Iterator[dict[str, str]]:
+    def rerun(self, *commands: Sequence[str]) -> Iterator[dict[str, str]]:
         """The variables that guard one rerun. On leaving, its processes are gone and its files are as they were."""
         self._refuse_beside_a_job()
         self._written = set()
@@ -72,7 +72,7 @@ class Guard:
             start_new_session=True,
         )
         try:
-            yield self._prepare(command)
+            yield self._prepare(commands)
         finally:
             with _uninterrupted():
                 try:
@@ -81,16 +81,18 @@ class Guard:
                     keeper.kill()
                     keeper.communicate()
 
-    def _prepare(self, command: Sequence[str]) -> dict[str, str]:
+    def _prepare(self, commands: Sequence[Sequence[str]]) -> dict[str, str]:
         trackers = self._folder / "trackers"
         trackers.mkdir(exist_ok=True)
         variables = {"PYTHONDONTWRITEBYTECODE": "1", **_offline(trackers)}
         in_use = {**self._changing, **dict(files_held_by_others())}
         owner = {"host": platform.node(), "pid": os.getpid(), "created": psutil.Process().create_time()}
         (self._vault / records.VAULT_PLAN).write_text(json.dumps({**owner, "variables": variables, "in_use": in_use}))
-        inventory.store(inventory.take(command, self._folder), self._vault, in_use)
+        words = [word for command in commands for word in command]
+        inventory.store(inventory.take(words, self._folder), self._vault, in_use)
         try:
-            shell.before_command(Vault(str(self._vault)), command)
+            for command in commands:
+                shell.before_command(Vault(str(self._vault)), command)
         except OSError as error:
             raise TorchwhyError(f"The command was not run: {error}.") from None
         return {records.ENV_VAULT: str(self._vault), **variables}

@@ -17,15 +17,17 @@ from ..errors import TorchwhyError
 from ..launch.command import resolve_line
 from ..model import Run, Steady
 from ..model.units import percent
-from ..probe import records
+from ..probe import machine, records
 from ..probe.masking import MASK, could_be_masked_from
-from ..probe.schema import Family, Work
+from ..probe.schema import Counter, Family, Setting, Work
 from ..readers.recording.process_file import read_identity
 from .guard import ONE_HOST_ONLY, check_guardable
 from .live_jobs import SIGN_OF_LIFE_S
 from .rerun import RerunFailed, Variant
 
 _BUSY = 0.6
+# A recording has the memory between steps, and not its peak.
+_ROOM_FOR_TWO = 4
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,17 @@ class RecordedJob:
     """Its environment has the variables in the recording that can change the speed, and differ from ours."""
     steps: float
     """The most that a process may take."""
-    cycle_steps: int = 0
-    """The longest interval that an edit under test gives to some recurring work. A timed stretch holds whole ones."""
 
     def process_s(self, steps: int) -> float:
         before = self.run.phases.get("startup", 0.0) + self.steady.warmup_s
         return before + steps * self.steady.seconds / self.steady.steps + 0.5
+
+    def fits_twice(self) -> bool:
+        """Whether two runs of it may be alive at once. One run may fill a GPU, and ranks need their port."""
+        memory = max((window.counters.get(Counter.MEMORY_BYTES, 0) for window in self.run.windows), default=0)
+        processes = 1 + (self.run.settings.get(Setting.LOADER_NUM_WORKERS) or 0)
+        is_alone = not self.run.on_accelerator and self.run.work.get(Work.WORLD_SIZE, 1) == 1
+        return is_alone and 0 < _ROOM_FOR_TWO * processes * memory < (machine.memory_left() or 0)
 
 
 def job_of(run: Run, line: str | None, steps: int | None) -> RecordedJob:

@@ -5,21 +5,36 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from ..analysis import likeness
 from ..analysis.verdict import balanced_order, judge_interval, median_interval
 from ..model import Run, Verdict
+from ..model.candidate import Candidate
 from ..model.course import Likeness
+from ..model.experiment import Method
 from ..model.fix import Option
 from ..rules import diagnose, side
 from .guard import Guard
 from .job import RecordedJob
-from .plan import Plan, plan, steps_through, steps_to_diagnose
-from .rerun import NO_BLOCKS, Blocks, EndedEarly, NoEffect, RerunFailed, Variant, rerun, trial_of, working_in
+from .plan import Plan, plan, plan_for_edits, steps_through, steps_to_diagnose
+from .rerun import (
+    NO_BLOCKS,
+    Blocks,
+    EndedEarly,
+    NoEffect,
+    RerunFailed,
+    Side,
+    TimedOut,
+    Variant,
+    rerun,
+    rerun_in_turns,
+    trial_of,
+    working_in,
+)
 from .settings import finding_for, setting_named
 
 _PATIENCE = 10
@@ -40,7 +55,7 @@ class WholeRuns:
 
 @dataclass(frozen=True)
 class Measurement:
-    method: Literal["blocks", "runs"]
+    method: Method
     base_s: Sequence[float]
     new_s: Sequence[float]
     """A step's time, in each pair."""
@@ -67,6 +82,7 @@ class Bench:
         self.deadline = math.inf
         """By `time.monotonic`. A run that is far slower than expected is ended then."""
         self._folders_made: Counter[str] = Counter()
+        self.may_take_turns = True
         self._steps_seen = math.inf
         self._unchanged: dict[str, list[Run]] = {}
         self._guards = {}
@@ -80,7 +96,7 @@ class Bench:
             setting_named(option.name)  # It raises for one that is unknown.
         if isinstance(length, WholeRuns):
             return self._in_whole_runs(base, new, length)
-        return self._as_planned(base, new, length, switchable_options(base, new))
+        return self._with_options(base, new, length, switchable_options(base, new))
 
     def _in_whole_runs(self, base: Variant, new: Variant, length: WholeRuns) -> Measurement:
         def run(is_new: bool) -> Run:
@@ -89,42 +105,69 @@ class Bench:
             self._progress(f"{label} has ended")
             return side(label, diagnose(recorded)).run  # One that is too short to compare is refused at once.
 
-        bases, news = zip(*itertools.islice(_pairs(length.pairs, run), length.pairs), strict=True)
+        bases, news = zip(*itertools.islice(_pairs(length.pairs, partial(map, run)), length.pairs), strict=True)
         base_s, new_s = ([one.steady.step_s for one in runs if one.steady] for runs in (bases, news))
         return Measurement("runs", base_s, new_s, list(zip(bases, news, strict=True)))
 
     def measure_while(
-        self, base: Variant, new: Variant, job: RecordedJob, go_on: Callable[[Measurement], bool], run_s: float = 0.0
+        self,
+        base: Variant,
+        new: Variant,
+        job: RecordedJob,
+        edits: Sequence[Candidate],
+        go_on: Callable[[Measurement], bool],
+        brief: bool,
     ) -> Measurement:
-        """In pairs of runs, for as long as `go_on` says so of those so far."""
-        return self._as_planned(base, new, job, (), go_on, run_s)
+        """In pairs of runs, for as long as `go_on` says so of those so far. `edits` are those that NEW has."""
+
+        def measure(in_turns: bool) -> Measurement:
+            return self._as_planned(
+                job,
+                lambda available: plan_for_edits(job, edits, available, in_turns, brief),
+                lambda planned: self._in_runs(base, new, job, planned, go_on),
+            )
+
+        if not (self.may_take_turns and job.fits_twice()):
+            return measure(in_turns=False)
+        # Two runs that are alive at once may meet in a file or at a port, and then crash or train in another way.
+        try:
+            if (measured := measure(in_turns=True)).training.verdict != "unknown" or len(measured.runs) < 2:
+                return measured
+        except (NoEffect, EndedEarly, TimedOut):
+            raise
+        except RerunFailed:
+            self._progress("again, with one run at a time")
+        apart = measure(in_turns=False)
+        self.may_take_turns = False
+        return apart
 
     def record(self, job: RecordedJob) -> Run:
         """A short ordinary recording of the job's variant, with its inspection."""
         return diagnose(self._run("The run", job.variant, job, steps_to_diagnose(job)))
 
+    def _with_options(self, base: Variant, new: Variant, job: RecordedJob, switched: Sequence[Option]) -> Measurement:
+        def measure(planned: Plan) -> Measurement:
+            if planned.method == "runs":
+                return self._in_runs(base, new, job, planned, None)
+            return self._in_blocks(base, switched, job, planned) or self._with_options(base, new, job, switched=())
+
+        options = [*base.options, *new.options]
+        return self._as_planned(job, lambda steps: plan(job.run, job.steady, options, steps, bool(switched)), measure)
+
     def _as_planned(
-        self,
-        base: Variant,
-        new: Variant,
-        job: RecordedJob,
-        switched: Sequence[Option],
-        go_on: Callable[[Measurement], bool] | None = None,
-        run_s: float = 0.0,
+        self, job: RecordedJob, plan_for: Callable[[float], Plan | None], measure: Callable[[Plan], Measurement]
     ) -> Measurement:
-        options, available = [*base.options, *new.options], min(job.steps, self._steps_seen)
-        planned = plan(job.run, job.steady, options, available, bool(switched), run_s, job.cycle_steps)
-        if planned is None:
+        """It is planned again if the script turns out to have fewer steps."""
+        available = min(job.steps, self._steps_seen)
+        if (planned := plan_for(available)) is None:
             raise RerunFailed(f"{available:.0f} steps are too few to measure it.")
         try:
-            if planned.method == "runs":
-                return self._in_runs(base, new, job, planned, go_on)
-            return self._in_blocks(base, switched, job, planned) or self._as_planned(base, new, job, switched=())
+            return measure(planned)
         except EndedEarly as ended:
-            if ended.steps >= min(available, self._steps_seen) or not plan(job.run, job.steady, options, ended.steps):
+            if ended.steps >= min(available, self._steps_seen) or not plan_for(ended.steps):
                 raise
             self._steps_seen = ended.steps
-            return self._as_planned(base, new, job, switched, go_on, run_s)
+            return self._as_planned(job, plan_for, measure)
 
     def _in_blocks(
         self, base: Variant, switched: Sequence[Option], job: RecordedJob, planned: Plan
@@ -167,32 +210,45 @@ class Bench:
     def _in_runs(
         self, base: Variant, new: Variant, job: RecordedJob, planned: Plan, go_on: Callable[[Measurement], bool] | None
     ) -> Measurement:
-        started, blocks = itertools.count(1), Blocks(planned.warm_up, planned.steps, [False])
+        started, order = itertools.count(1), [False] * planned.blocks_a_run
+        blocks = Blocks(planned.warm_up, planned.steps, order, (), planned.turn, planned.without_compiling)
+        sides = {False: ("The run without the change", base), True: ("The run with the change", new)}
 
         def run(is_new: bool) -> Run:
             self._progress(f"run {next(started)}" + ("" if go_on else f" of {planned.processes}"))
-            label, variant = ("The run with the change", new) if is_new else ("The run without the change", base)
-            return self._timed(label, variant, job, blocks)
+            return self._timed(*sides[is_new], job, blocks)
 
-        pairs = []
-        for pair in _pairs(planned.pairs, run):
-            pairs.append(pair)
+        def in_turns(are_new: Sequence[bool]) -> list[Run]:
+            self._progress(f"runs {next(started)} and {next(started)}, in turns")
+            both, steps = [Side(*sides[one], self._next_folder("run")) for one in are_new], planned.steps_a_process
+            patience_s = self._patience_s(2 * job.process_s(steps))
+            return rerun_in_turns(both, self._guards[base.directory], steps, blocks, patience_s)
+
+        def measurement(pairs: Sequence[tuple[Run, Run]]) -> Measurement:
             bases, news = zip(*pairs, strict=True)
-            base_s, new_s = ([_step_times(one, planned)[0] for one in runs] for runs in (bases, news))
+            base_s, new_s = ([time for one in runs for time in _step_times(one, planned)] for runs in (bases, news))
             training = likeness.judge(bases[0], news[0], bases[1:])
-            measured = Measurement("runs", base_s, new_s, pairs[:], planned.steps_alone, training)
-            if not (go_on(measured) if go_on else len(pairs) < planned.pairs):
-                break
-        return measured
+            method: Method = "turns" if planned.blocks_a_run > 1 else "runs"
+            return Measurement(method, base_s, new_s, pairs[:], planned.steps_alone, training)
+
+        # Where it may stop at any time, every two pairs are balanced.
+        source = _pairs(2 if go_on else planned.pairs, in_turns if planned.turn else partial(map, run))
+        pairs: list[tuple[Run, Run]] = []
+        while len(pairs) < (1 if go_on else planned.pairs) or (go_on and go_on(measurement(pairs))):
+            pairs.append(next(source))
+        return measurement(pairs)
 
     def _timed(self, label: str, variant: Variant, job: RecordedJob, blocks: Blocks) -> Run:
         return self._run(label, variant, job, steps_through(blocks.warm_up, len(blocks.order), blocks.steps), blocks)
 
     def _run(self, label: str, variant: Variant, job: RecordedJob, steps: int, blocks: Blocks = NO_BLOCKS) -> Run:
-        patience_s = max(_LEAST_PATIENCE_S, _PATIENCE * job.process_s(steps))
-        patience_s = min(patience_s, max(self.deadline - time.monotonic(), 3 * job.process_s(steps)))
-        folder = self._next_folder("run")
-        return rerun(label, variant, folder, self._guards[variant.directory], steps, blocks, patience_s)
+        guard, patience_s = self._guards[variant.directory], self._patience_s(job.process_s(steps))
+        return rerun(label, variant, self._next_folder("run"), guard, steps, blocks, patience_s)
+
+    def _patience_s(self, expected_s: float) -> float:
+        return min(
+            max(_LEAST_PATIENCE_S, _PATIENCE * expected_s), max(self.deadline - time.monotonic(), 3 * expected_s)
+        )
 
     def _next_folder(self, kind: str) -> Path:
         self._folders_made[kind] += 1
@@ -211,11 +267,11 @@ def _turns(pairs: int) -> list[bool]:
     return [is_new for base_first in balanced_order(pairs, random.Random()) for is_new in (not base_first, base_first)]
 
 
-def _pairs(balanced: int, run: Callable[[bool], Run]) -> Iterator[tuple[Run, Run]]:
-    """Run BASE and NEW in turn, without end. Of each `balanced` pairs, half have BASE first."""
+def _pairs(balanced: int, run: Callable[[Sequence[bool]], Iterable[Run]]) -> Iterator[tuple[Run, Run]]:
+    """Run BASE and NEW, without end. `run` is told of each whether it is NEW. Of `balanced` pairs, half start so."""
     while True:
         for base_first in balanced_order(balanced, random.Random()):
-            first, second = run(not base_first), run(base_first)
+            first, second = run((not base_first, base_first))
             yield (first, second) if base_first else (second, first)
 
 

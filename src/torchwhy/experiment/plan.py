@@ -9,8 +9,10 @@ from ..analysis import warmup
 from ..analysis.verdict import FEWEST_PAIRS
 from ..frameworks import is_save
 from ..model import Run, Span, Steady
+from ..model.candidate import Candidate
 from ..model.fix import Option
 from ..model.run import span_totals
+from ..probe.schema import Setting
 from .job import RecordedJob
 from .settings import SETTINGS
 
@@ -21,6 +23,10 @@ _MOST_PAIRS = 20
 _RUN_S = 3.0
 _FEWEST_STEPS_A_RUN = 10
 _CYCLES_A_RUN = 2
+_BLOCKS_A_RUN = 5
+_TURN_S = 0.1
+# A stopped worker's wait for a disk or a network runs on, which may gain it half a batch in each turn.
+_STEPS_A_TURN_A_WORKER = 10
 _CYCLES_TO_DIAGNOSE = 5
 _FEWEST_STEPS_TO_DIAGNOSE = 40
 # Recurring work that takes less of the time than this may be missed, and so may any that is this far apart.
@@ -36,6 +42,10 @@ class Plan:
     steps: int
     """Timed in each block or run."""
     steps_alone: bool
+    blocks_a_run: int = 1
+    turn: int = 0
+    """Where the two runs of a pair take turns, the steps in each."""
+    without_compiling: bool = False
 
     @property
     def processes(self) -> int:
@@ -43,7 +53,7 @@ class Plan:
 
     @property
     def steps_a_process(self) -> int:
-        return steps_through(self.warm_up, 2 * self.pairs // self.processes, self.steps)
+        return steps_through(self.warm_up, 2 * self.pairs if self.method == "blocks" else self.blocks_a_run, self.steps)
 
 
 def steps_through(warm_up: int, blocks: int, steps: int) -> int:
@@ -54,29 +64,16 @@ def steps_through(warm_up: int, blocks: int, steps: int) -> int:
 def expected_s(job: RecordedJob, options: Sequence[Option]) -> float:
     """With no options, for a change of code."""
     switch = bool(options) and all(SETTINGS[option.name].switchable for option in options)
-    planned = plan(job.run, job.steady, options, job.steps, switch, cycle_steps=job.cycle_steps)
+    planned = plan(job.run, job.steady, options, job.steps, switch)
     # Blocks are followed by short runs, to compare the training.
     return max(3, planned.processes) * job.process_s(planned.steps_a_process) if planned else 0.0
 
 
-def plan(
-    run: Run,
-    steady: Steady,
-    options: Sequence[Option],
-    available: float,
-    switch: bool = False,
-    run_s: float = 0.0,
-    cycle_steps: int = 0,
-) -> Plan | None:
-    """Blocks where `switch` allows and they fit. None where the `available` steps of one process are too few.
-
-    `run_s` asks for runs that are longer than usual, and `cycle_steps` for whole cycles of an edit's.
-    """
+def plan(run: Run, steady: Steady, options: Sequence[Option], available: float, switch: bool = False) -> Plan | None:
+    """Blocks where `switch` allows and they fit. None where the `available` steps of one process are too few."""
     step_s = steady.seconds / steady.steps
     spare = min(available, 1e9) - steady.warmup_steps - 1
     cycle, steps_alone = _cycle_to_cover(run, steady, options, switch)
-    if cycle_steps:
-        cycle, steps_alone = max(cycle, cycle_steps), False
     if switch:
         for fewest in (_USUAL_PAIRS, FEWEST_PAIRS):
             steps = cycle * min(math.ceil(_BLOCK_S / step_s / cycle), int(spare / (2 * fewest) - 1) // cycle)
@@ -85,11 +82,30 @@ def plan(
                 pairs = 2 * int(min(_MOST_PAIRS, affordable, spare / (2 * (steps + 1))) / 2)
                 return Plan("blocks", pairs, steady.warmup_steps, steps, steps_alone)
         return plan(run, steady, options, available)
-    wanted = max(
-        1 if cycle_steps else _CYCLES_A_RUN, math.ceil(max(_FEWEST_STEPS_A_RUN, max(run_s, _RUN_S) / step_s) / cycle)
-    )
+    wanted = max(_CYCLES_A_RUN, math.ceil(max(_FEWEST_STEPS_A_RUN, _RUN_S / step_s) / cycle))
     steps = cycle * min(wanted, int(spare - 1) // cycle) or int(spare - 1)
     return Plan("runs", FEWEST_PAIRS, steady.warmup_steps, steps, steps_alone) if steps >= 3 else None
+
+
+def plan_for_edits(
+    job: RecordedJob, edits: Sequence[Candidate], available: float, in_turns: bool, brief: bool
+) -> Plan | None:
+    """A `brief` one waits for no long cycle but the edits' own, and gets several pairs from two runs in turns."""
+    steady = job.steady
+    step_s, spare = steady.seconds / steady.steps, int(min(available, 1e9)) - steady.warmup_steps - 1
+    cycle, steps_alone = _cycle_to_cover(job.run, steady, (), False, _RUN_S if brief else _LONGEST_CYCLE_S)
+    if own_cycle := max((one.cycle_steps for one in edits), default=0):
+        cycle, steps_alone = max(cycle, own_cycle), False
+    workers = max([job.run.settings.get(Setting.LOADER_NUM_WORKERS) or 0, *(one.workers for one in edits)])
+    turn = max(math.ceil(_TURN_S / step_s), _STEPS_A_TURN_A_WORKER * workers) if in_turns else 0
+    wanted = max(_FEWEST_STEPS_A_RUN, _RUN_S / step_s)
+    blocks = max(1, min(_BLOCKS_A_RUN, min(round(wanted), spare) // (max(cycle, turn) + 1))) if brief and turn else 1
+    steps = cycle * min(math.ceil(wanted / blocks / cycle), (spare // blocks - 1) // cycle) or spare - 1
+    # The original has to be seen to repeat itself, which takes two.
+    pairs = max(2, math.ceil(FEWEST_PAIRS / blocks))
+    compiles = any(one.compiles for one in edits)
+    planned = Plan("runs", pairs, steady.warmup_steps, steps, steps_alone, blocks, turn, compiles)
+    return planned if blocks * steps >= 3 else None
 
 
 def steps_to_diagnose(job: RecordedJob) -> int:
@@ -100,7 +116,9 @@ def steps_to_diagnose(job: RecordedJob) -> int:
     return int(min(job.steps, steady.warmup_steps + steps, max(job.run.steps or 0, _FEWEST_STEPS_TO_DIAGNOSE)))
 
 
-def _cycle_to_cover(run: Run, steady: Steady, options: Sequence[Option], switch: bool) -> tuple[int, bool]:
+def _cycle_to_cover(
+    run: Run, steady: Steady, options: Sequence[Option], switch: bool, longest_s: float = _LONGEST_CYCLE_S
+) -> tuple[int, bool]:
     """A stretch is fair only if it holds whole cycles of whatever recurs. Also whether to time the steps alone."""
     paced = {SETTINGS[option.name].cycle for option in options} - {None}
     # New workers start with each epoch.
@@ -110,7 +128,7 @@ def _cycle_to_cover(run: Run, steady: Steady, options: Sequence[Option], switch:
         if share >= _SIZEABLE or kind in paced or (kind == "epoch" and not switch)
     }
     step_s = steady.seconds / steady.steps
-    covered = [steps for kind, steps in cycles.items() if steps * step_s <= _LONGEST_CYCLE_S or kind in paced]
+    covered = [steps for kind, steps in cycles.items() if steps * step_s <= longest_s or kind in paced]
     steps_alone = not paced and (len(covered) < len(cycles) or (switch and not cycles))
     return max([1, *covered, *(_interval(option, run) for option in options)]), steps_alone
 

@@ -1,4 +1,4 @@
-"""Run one variant once, with the user's files guarded."""
+"""Run a variant once, alone or in turns with another, with the user's files guarded."""
 
 import io
 import json
@@ -8,14 +8,17 @@ import signal
 import tempfile
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import readers
 from ..errors import TorchwhyError
 from ..launch import Outcome, record_command
+from ..launch.child import Child
+from ..launch.turns import in_turns
 from ..model import Run
 from ..model.fix import Option
 from ..probe import records
@@ -46,9 +49,19 @@ class Blocks:
     order: Sequence[bool] = ()
     """For each block, whether the `switched` options are on in it. The variant's own are on throughout."""
     switched: Sequence[Option] = ()
+    turn: int = 0
+    """Where it takes turns with another run, the steps in each."""
+    without_compiling: bool = False
+    """Whether the times leave that out, as a cost that comes once."""
 
 
 NO_BLOCKS = Blocks()
+
+
+class Side(NamedTuple):
+    label: str
+    variant: Variant
+    folder: Path
 
 
 class RerunFailed(TorchwhyError):
@@ -57,6 +70,10 @@ class RerunFailed(TorchwhyError):
 
 class NoEffect(RerunFailed):
     """An option or an edit made no difference to what ran."""
+
+
+class TimedOut(RerunFailed):
+    pass
 
 
 class EndedEarly(RerunFailed):
@@ -75,14 +92,48 @@ def rerun(
     longest_s: float | None = None,
 ) -> Run:
     """Record into `folder`, with the output in a file beside it."""
-    log, variables = folder.with_suffix(".log"), {**_repeatable(), **variant.environment}
-    if variant.options or blocks.order:
-        variables[records.ENV_TRIAL] = json.dumps({**asdict(blocks), "held": list(map(asdict, variant.options))})
+    log = folder.with_suffix(".log")
     with working_in(variant.directory), _edited(variant.edits, folder.parent) as (editing, unread):
         with guard.rerun(variant.command) as guarding, log.open("wb") as output:
-            variables |= editing | guarding
+            variables = _variables(variant, blocks) | editing | guarding
             outcome = record_command(variant.command, folder, steps, output, variables, longest_s, guard.must_stop)
         run = _read(label, outcome, log, longest_s)
+    return _checked(label, run, variant, blocks, unread, log)
+
+
+def rerun_in_turns(sides: Sequence[Side], guard: Guard, steps: int, blocks: Blocks, longest_s: float) -> list[Run]:
+    """As `rerun` does each, but they are alive together, and one works while the others are stopped."""
+    logs = [side.folder.with_suffix(".log") for side in sides]
+    with working_in(sides[0].variant.directory), ExitStack() as reading:
+        edits = [reading.enter_context(_edited(side.variant.edits, side.folder.parent)) for side in sides]
+        with guard.rerun(*(side.variant.command for side in sides)) as guarding, ExitStack() as running:
+            sockets = Path(running.enter_context(tempfile.TemporaryDirectory()))
+            addresses, starts = [sockets / str(number) for number in range(len(sides))], []
+            for (_, variant, folder), log, address, (editing, _) in zip(sides, logs, addresses, edits, strict=True):
+                variables = _variables(variant, blocks, address) | editing | guarding
+                given = variant.command, folder, steps, running.enter_context(log.open("wb")), variables, longest_s
+                starts.append(partial(Child, *given, guard.must_stop, leads_a_group=True))
+            try:
+                outcomes = in_turns(starts, addresses)
+            except OSError as error:  # As where the path is too long for a socket.
+                raise RerunFailed(f"The runs could not take turns: {error}.") from None
+        ended = [(side, one, log) for side, one, log in zip(sides, outcomes, logs, strict=True) if one]
+        runs = [_read(side.label, outcome, log, longest_s) for side, outcome, log in ended]
+    return [
+        _checked(side.label, run, side.variant, blocks, unread, log)
+        for side, run, (_, unread), log in zip(sides, runs, edits, logs, strict=True)
+    ]
+
+
+def _variables(variant: Variant, blocks: Blocks, address: Path | None = None) -> dict[str, str]:
+    variables = {**_repeatable(), **variant.environment}
+    if variant.options or blocks.order:
+        trial = {**asdict(blocks), "held": list(map(asdict, variant.options)), "address": str(address or "")}
+        variables[records.ENV_TRIAL] = json.dumps(trial)
+    return variables
+
+
+def _checked(label: str, run: Run, variant: Variant, blocks: Blocks, unread: list[str], log: Path) -> Run:
     run = replace(run, signs={**run.signs, Observation.UNREAD_EDITS: unread})
     if variant.options or blocks.order:
         _check_trial(label, run, blocks, [*variant.options, *blocks.switched], log)
@@ -138,7 +189,7 @@ def _read(label: str, outcome: Outcome, log: Path, longest_s: float | None) -> R
     if outcome.unguarded:
         raise TorchwhyError(f"{label} was stopped: its Python has lost or ignores our PYTHONPATH, {KEEP_THE_PATH}")
     if outcome.timed_out:
-        raise RerunFailed(f"{label} was still running after {longest_s:.0f} s; its output is in {log}.")
+        raise TimedOut(f"{label} was still running after {longest_s:.0f} s; its output is in {log}.")
     if outcome.status:
         how = f"exited with status {outcome.status}" if outcome.status > 0 else f"died of signal {-outcome.status}"
         raise RerunFailed(f"{label} {how}{_last_words(log)}; its output is in {log}.")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..errors import TorchwhyError
+from ..probe.masking import mask_source
 
 
 class Tree:
@@ -29,15 +30,16 @@ class Tree:
         """The command's directory, unless an edited file is outside it."""
         return Path(os.path.commonpath([self._directory.resolve(), *(path.resolve().parent for path in self.edits)]))
 
-    def patch(self) -> bytes:
+    def patch(self, masked: bool = False) -> bytes:
         """With no header of git's, so that `git apply` takes its paths from where it is run."""
-        return b"".join(line for path in sorted(self.edits) for line in self._diff(path))
+        return b"".join(line for path in sorted(self.edits) for line in self._diff(path, masked))
 
-    def _diff(self, path: Path) -> Iterator[bytes]:
+    def _diff(self, path: Path, masked: bool) -> Iterator[bytes]:
         name = os.fsencode(path.resolve().relative_to(self.root).as_posix())
         end = b"\t" * (b" " in name)
         # Not `splitlines`, which ends a line at a lone carriage return too.
-        old, new = (io.BytesIO(content).readlines() for content in (self._originals[path], self.edits[path]))
+        contents = self._originals[path], self.edits[path]
+        old, new = (io.BytesIO(_masked(one) if masked else one).readlines() for one in contents)
         for line in difflib.diff_bytes(difflib.unified_diff, old, new, b"a/" + name + end, b"b/" + name + end):
             yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 
@@ -62,6 +64,10 @@ class Tree:
             if isinstance(error, OSError):
                 raise TorchwhyError(f"Nothing was applied: {error}.") from None
             raise
+
+
+def _masked(content: bytes) -> bytes:
+    return mask_source(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 def _overwrite(path: Path, content: bytes) -> None:

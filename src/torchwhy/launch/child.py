@@ -1,5 +1,6 @@
 """Run the command and wait for it."""
 
+import math
 import os
 import subprocess
 import time
@@ -47,41 +48,79 @@ def record_command(
     Such a command runs for our sake and not the user's, so a signal ends it at once, before it can save anything.
     So does `must_stop`, which is asked often, with the command's pid.
     """
-    folder, manifest = create_folder(folder, command)
-    environment = _environment(folder, steps or 0, variables or {})
-    stdin = subprocess.DEVNULL if output else None
-    is_rerun = records.ENV_VAULT in environment
-    look_every_s = 0 if is_rerun else _SLOW_POLL_S
-    stopped = timed_out = unguarded = False
-    limit = _Limit(folder)
     with Relay() as relay:
-        manifest["started"] = time.time()
-        look_at = time.time() + look_every_s
+        child = Child(command, folder, steps, output, variables, longest_s, must_stop)
+        while not (outcome := child.look(relay)):
+            time.sleep(_POLL_S)
+    return outcome
+
+
+class Child:
+    """A command that is being recorded. The other parameters are those of `record_command`."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        folder: Path | None,
+        steps: int | None,
+        output: IO[bytes] | None,
+        variables: Mapping[str, str] | None,
+        longest_s: float | None,
+        must_stop: Callable[[int], bool] | None,
+        leads_a_group: bool = False,
+    ) -> None:
+        self._folder, self._manifest = create_folder(folder, command)
+        environment = _environment(self._folder, steps or 0, variables or {})
+        self._is_ours, self._is_rerun = output is not None, records.ENV_VAULT in environment
+        self._limit, self._must_stop = _Limit(self._folder) if steps else None, must_stop
+        self._manifest["started"] = time.time()
+        self._look_every_s = 0 if self._is_rerun else _SLOW_POLL_S
+        self._look_at = time.time() + self._look_every_s
+        self._deadline = math.inf if longest_s is None else time.time() + longest_s
         try:
-            # close_fds: the script may have been given descriptors, as by `<(...)`.
-            child = subprocess.Popen(
-                command, env=environment, stdin=stdin, stdout=output, stderr=output, close_fds=False
+            self._process = subprocess.Popen(
+                command,
+                env=environment,
+                stdin=subprocess.DEVNULL if output else None,
+                stdout=output,
+                stderr=output,
+                close_fds=False,  # The script may have been given descriptors, as by `<(...)`.
+                # Not a session: the system ends a stopped group of our own session if we are killed.
+                preexec_fn=os.setpgrp if leads_a_group else None,
             )
         except OSError as error:
-            discard_folder(folder, manifest)
+            discard_folder(self._folder, self._manifest)
             raise TorchwhyError(f"Cannot start {command[0]}: {error.strerror}.") from None
-        while child.poll() is None:
-            time.sleep(_POLL_S)
-            timed_out = longest_s is not None and time.time() > manifest["started"] + longest_s
-            if time.time() > look_at and not manifest.get("lost_python"):
-                look_at = time.time() + look_every_s
-                if _escapes_the_probe(child, folder):
-                    manifest["lost_python"], unguarded = True, is_rerun
-            if timed_out or unguarded or (output and relay.received) or (must_stop and must_stop(child.pid)):
-                _end_process_tree(child)
-                break
-            relay.pass_on(child)
-            if steps and limit.is_reached():
-                stopped = True
-                _end_process_tree(child)
-    status = 0 if stopped else child.returncode
-    _note_end(folder, {**manifest, "pid": child.pid, "ended": time.time(), "exit_status": status})
-    return Outcome(folder, status, stopped, tuple(relay.received), timed_out, unguarded)
+        self.pid = self._process.pid
+
+    def look(self, relay: Relay) -> Outcome | None:
+        """End it if it has to be ended. None while it goes on."""
+        stopped = timed_out = unguarded = False
+        if self._process.poll() is None:
+            timed_out, unguarded = time.time() > self._deadline, self._has_lost_the_probe() and self._is_rerun
+            is_unwanted = timed_out or unguarded or (self._is_ours and relay.received)
+            if not (is_unwanted or (self._must_stop and self._must_stop(self.pid))):
+                relay.pass_on(self._process)
+                if not (stopped := self._limit is not None and self._limit.is_reached()):
+                    return None
+            self.end()
+        status = 0 if stopped else self._process.returncode
+        _note_end(self._folder, {**self._manifest, "pid": self.pid, "ended": time.time(), "exit_status": status})
+        return Outcome(self._folder, status, stopped, tuple(relay.received), timed_out, unguarded)
+
+    def _has_lost_the_probe(self) -> bool:
+        if time.time() > self._look_at and not self._manifest.get("lost_python"):
+            self._look_at = time.time() + self._look_every_s
+            if _escapes_the_probe(self._process, self._folder):
+                self._manifest["lost_python"] = True
+        return "lost_python" in self._manifest
+
+    def end(self) -> None:
+        if self._process.returncode is None:
+            from .processes import end_tree  # Here, since most runs never need psutil.
+
+            end_tree(self.pid)
+            self._process.wait()
 
 
 def _environment(folder: Path, steps: int, variables: Mapping[str, str]) -> dict[str, str]:
@@ -130,10 +169,3 @@ def _escapes_the_probe(child: "subprocess.Popen[bytes]", folder: Path) -> bool:
 
             return has_torch_without(child.pid, records.SHIM_FOLDER)
     return False
-
-
-def _end_process_tree(child: "subprocess.Popen[bytes]") -> None:
-    from .processes import end_tree  # Here, since most runs never need psutil.
-
-    end_tree(child.pid)
-    child.wait()

@@ -10,7 +10,7 @@ class Candidate:
     """An edit that may make a script faster. It has not been measured."""
 
     change: str
-    """`NAME=VALUE`. Of two with the same name, only one is kept."""
+    """`NAME=VALUE`, or several with spaces between."""
     title: str
     """The edit in a sentence, such as "Pass fused=True to AdamW."."""
     at_stake_s: float
@@ -24,6 +24,8 @@ class Candidate:
     location: Location | None = None
     compiles: bool = False
     """Whether it has a cost at the start, which only a long run earns back."""
+    workers: int = 0
+    """How many it gives the loader, if it sets that."""
     cycle_steps: int = 0
     """Where it makes something rarer: the steps from one time to the next, once it is made."""
     caveat: str = ""

@@ -23,6 +23,8 @@ class Course(NamedTuple):
     updates: tuple[int, ...]
     """For each update, the backward passes before it."""
     looks: tuple[Look, ...]
+    draws: tuple[int, ...] = ()
+    """In a rerun, a digest of torch's generator on the CPU at each backward pass."""
 
 
 class Likeness(NamedTuple):

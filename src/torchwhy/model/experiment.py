@@ -6,6 +6,7 @@ from .finding import Location
 from .units import percent
 
 TrialVerdict = Literal["faster", "slower", "same", "inconclusive", "failed"]
+Method = Literal["blocks", "runs", "turns"]
 
 # A smaller gain is not worth an edit.
 _WORTHWHILE = 1.05
@@ -31,8 +32,8 @@ class Experiment:
     base_s: float | None = None
     new_s: float | None = None
     """A step's time without the change, and with it."""
-    method: Literal["blocks", "runs"] = "runs"
-    """Alternating blocks of steps in one process, or paired runs."""
+    method: Method = "runs"
+    """What is paired: blocks of steps in one process, whole runs, or, under `fix`, blocks of runs that take turns."""
     pairs: int = 0
     steps_alone: bool = True
     """Whether validation and the work between epochs were left out of the times."""

@@ -16,6 +16,8 @@ class Repair:
     whole: Experiment | None = None
     """The kept changes against the original, in new runs."""
     patch: str | None = None
+    is_masked: bool = False
+    """Whether it has a secret masked, so that only the one in `patch_file` applies."""
     directory: str = ""
     """Where the patch's paths start."""
     command: tuple[str, ...] | None = None

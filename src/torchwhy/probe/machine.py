@@ -43,6 +43,23 @@ def usable_cores(cgroups: str = "/sys/fs/cgroup") -> float:
     return cores
 
 
+def memory_left(cgroups: str = "/sys/fs/cgroup") -> float | None:
+    """The bytes that can still be had, of the machine's and of each cgroup's limit. Cached files count as free."""
+
+    def figures(path: str) -> dict[str, int]:
+        return {words[0]: int(words[1]) for words in map(str.split, _text(path).splitlines())}
+
+    left = []
+    with ignoring(OSError, ValueError, LookupError):
+        left.append(figures("/proc/meminfo")["MemAvailable:"] * 1024)
+    for group in _cgroups():
+        for folder, limit, used in ((group, "max", "anon"), (f"memory{group}", "limit_in_bytes", "total_rss")):
+            with ignoring(OSError, ValueError, LookupError):
+                files = f"{cgroups}/{folder}/memory"
+                left.append(int(_text(f"{files}.{limit}")) - figures(f"{files}.stat")[used])
+    return min(left, default=None)
+
+
 def hardware(torch: Any) -> dict[str, Any]:
     facts: dict[str, Any] = {Setting.USABLE_CORES: usable_cores()}
     with ignoring(OSError):

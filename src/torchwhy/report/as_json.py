@@ -81,6 +81,7 @@ def _repair(repair: Repair) -> dict[str, Any]:
         "interval": whole.interval if whole else None,
         "training": whole.training if whole else "unknown",
         "patch": repair.patch,
+        "patch_is_masked": repair.is_masked,
         "command": repair.command and mask_command(repair.command),
         "directory": repair.directory if repair.patch else None,
         "patch_file": repair.patch_file,

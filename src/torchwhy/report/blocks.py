@@ -126,6 +126,10 @@ class Warnings(tuple[str, ...]):
     """Reasons to doubt the report, or to look further."""
 
 
+class Patch(tuple[str, ...]):
+    """The lines of a unified diff."""
+
+
 class Section(NamedTuple):
     title: str
     blocks: Sequence["Block"] = ()
@@ -142,7 +146,7 @@ class Section(NamedTuple):
 
 
 # A string is a paragraph.
-Block = str | Verdict | Warnings | Card | Table | Chart | Flame | Section
+Block = str | Verdict | Warnings | Patch | Card | Table | Chart | Flame | Section
 
 
 class Page(NamedTuple):

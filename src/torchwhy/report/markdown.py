@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from . import layout
-from .blocks import Block, Card, Chart, Flame, Line, Page, Section, Table, Verdict, Warnings
+from .blocks import Block, Card, Chart, Flame, Line, Page, Patch, Section, Table, Verdict, Warnings
 
 _MOST_LINES = 15
 _LONGEST_NAME = 100
@@ -21,6 +21,10 @@ def render(pages: Sequence[Page], scrub: Callable[[str], str], everything: bool 
     return "\n\n".join(block for page in pages for block in writer.page(page) if block) + "\n"
 
 
+def _most_backticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
 class _Writer:
     def __init__(self, scrub: Callable[[str], str], everything: bool) -> None:
         self._scrub, self._everything = scrub, everything
@@ -31,7 +35,7 @@ class _Writer:
 
     def code(self, text: str, width: int = 10 * _LONGEST_NAME) -> str:
         text = layout.shorten(layout.printable(self._scrub(text)), width, "middle").strip()
-        fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+        fence = "`" * (1 + _most_backticks(text))
         space = " " if "`" in text else ""
         return f"{fence}{space}{text}{space}{fence}" if text else ""
 
@@ -51,6 +55,10 @@ class _Writer:
                 yield from (f"**{answer}**", *others)
             case Warnings():
                 yield "\n>\n".join(f"> **Note:** {self.prose(warning)}" for warning in block)
+            case Patch() if block:
+                text = "\n".join(layout.printable(self._scrub(line)) for line in block)
+                fence = "`" * max(3, 1 + _most_backticks(text))
+                yield f"{fence}diff\n{text}\n{fence}"
             case Card():
                 yield self.card(block, f"{block.number or position}. ")
             case Table():

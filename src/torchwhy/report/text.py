@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from click import style
 
 from . import layout
-from .blocks import Block, Card, Line, Page, Section, Table, Verdict, Warnings
+from .blocks import Block, Card, Line, Page, Patch, Section, Table, Verdict, Warnings
 from .layout import WIDTH, pad, paragraph, printable, shorten
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _FIGURE_WIDTH = 10
 _DEEPEST_INDENT = 12
+_PATCH_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def render(pages: Sequence[Page], hint: str = "") -> str:
@@ -42,6 +43,8 @@ def _block(block: Block, title: str = "") -> Iterator[str]:
             yield from _bold(lines) if block.bold else lines
         case Warnings():
             yield from (style(line, fg="yellow") for warning in block for line in paragraph(warning, "! "))
+        case Patch():
+            yield from (style(shorten(printable(line), WIDTH), fg=_PATCH_COLOURS.get(line[:1])) for line in block)
         case Card():
             yield from _card(block)
         case Table():

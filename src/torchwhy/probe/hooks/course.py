@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from typing import Any
 
 from .. import describe, records
@@ -37,6 +38,7 @@ class CourseHooks(Hooks):
     def _reset(self) -> None:
         self.wanted = True
         self._losses: list[Any] = []
+        self._draws: list[int] = []
         self._looks: list[list[Any]] = []
         # For each optimizer: its number, and its updates so far.
         self._optimizers, self._optimizers_seen = ByIdentity(), 0
@@ -56,7 +58,13 @@ class CourseHooks(Hooks):
 
     def _keep_loss(self, losses: object) -> None:
         self._losses.append(unseen(self._copy, (items_in(losses, 1) or [losses])[0]))
+        if self._may_wait:
+            self._draws.append(unseen(self._generator_state, self._torch.default_generator))
         self.wanted = len(self._losses) < _MOST_LOSSES
+
+    def _generator_state(self, generator: Any) -> int:
+        """Its seed and its place come first. Enough of its table follows to tell one filling from the next."""
+        return zlib.crc32(bytes(generator.get_state()[:64].tolist()))
 
     def _count_update(self, optimizer: object) -> None:
         counts = self._optimizers.get(optimizer)
@@ -85,5 +93,5 @@ class CourseHooks(Hooks):
             losses = ["".join(unseen(read, one)[:1]) for one in self._losses]
             looks = [[*start, [unseen(read, one) for one in values]] for *start, values in self._looks]
             if any(losses):
-                course = {"losses": losses, "updates": self._updates[:], "weights": looks}
+                course = {"losses": losses, "updates": self._updates[:], "weights": looks, "draws": self._draws[:]}
                 self._recorder.note(Section.OBSERVATIONS, {Observation.COURSE: course})

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from itertools import compress
+import socket
 from typing import TYPE_CHECKING, Any
 
-from ..schema import Observation, Section
+from ..schema import Observation, Phase, Section
 from .changes import Change
 from .settings import APPLIERS
 
@@ -23,6 +23,11 @@ class Trial:
         held = [Change(**option, appliers=APPLIERS[option["name"]], on=True) for option in plan["held"]]
         self._switched = [Change(**option, appliers=APPLIERS[option["name"]], on=False) for option in plan["switched"]]
         self._changes = held + self._switched
+        self._turn: int = plan["turn"]
+        self._address: str = plan["address"]
+        self._launcher: socket.socket | None = None
+        self._paused = (0.0, 0.0)
+        self._left_out = (Phase.COMPILE,) if plan["without_compiling"] else ()
         self._step = -1
         self._started = (0.0, 0.0)
         self._blocks: list[tuple[float, float]] = []
@@ -40,6 +45,9 @@ class Trial:
         for change in self._changes:
             change.begin_step(self._step)
         block, offset = divmod(self._step - self._warm_up, self._length)
+        # The first turn is short, so that the other run starts before this one has saved anything.
+        if self._turn and (self._step == 0 or (block >= 0 and (self._step - self._warm_up) % self._turn == 0)):
+            self._give_way()
         if offset == 0 and 0 < block <= len(self._order):
             wall, in_steps = self._read_clocks()
             self._blocks.append((wall - self._started[0], in_steps - self._started[1]))
@@ -50,13 +58,34 @@ class Trial:
         elif offset == 1 and 0 <= block < len(self._order):
             self._started = self._read_clocks()
 
+    def _give_way(self) -> None:
+        """Wait while another run has its turn. The clocks leave that time out."""
+        before = self._read_clocks()
+        try:
+            if self._launcher is None:
+                self._launcher = socket.socket(socket.AF_UNIX)
+                self._launcher.settimeout(None)  # The script may have set a default.
+                self._launcher.connect(self._address)
+            self._launcher.send(b".")
+            self._launcher.recv(1)
+        except OSError:  # Another process of this command takes the turns.
+            self._turn = 0
+        after = self._read_clocks()
+        self._paused = (self._paused[0] + after[0] - before[0], self._paused[1] + after[1] - before[1])
+
     def _read_clocks(self) -> tuple[float, float]:
         """The wall's, and one that runs only during steps. Unlike a recording, an experiment may wait for the GPU."""
         if self._torch.cuda.is_initialized():
             self._torch.cuda.synchronize()
         timeline = self._recorder.loop.timeline
         timeline.switch(timeline.current)
-        return timeline.since, sum(compress(timeline.seconds, timeline.in_step))
+        wall, in_steps = timeline.since - self._paused[0], -self._paused[1]
+        for span, seconds, in_step in zip(timeline.spans, timeline.seconds, timeline.in_step):
+            if span.phase in self._left_out:
+                wall -= seconds
+            elif in_step:
+                in_steps += seconds
+        return wall, in_steps
 
     def _report(self) -> None:
         outcome = {

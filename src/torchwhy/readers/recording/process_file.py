@@ -139,7 +139,9 @@ def _course(record: Json) -> Course:
         for optimizer, updates, graded, values in record["weights"]
     )
     losses = tuple(float(loss) if loss else None for loss in record["losses"])
-    return Course(losses, tuple(map(count, record["updates"])), tuple(looks))
+    return Course(
+        losses, tuple(map(count, record["updates"])), tuple(looks), tuple(map(count, record.get("draws", ())))
+    )
 
 
 class _Reader:

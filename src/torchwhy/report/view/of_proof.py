@@ -10,6 +10,7 @@ from .detail import Detail
 from .scales import RatioScale
 
 _TOGETHER = "The winners together"
+_PAIRED = {"blocks": "blocks in one process", "runs": "runs", "turns": "blocks"}
 
 
 def page(proof: Proof, detail: Detail) -> Page:
@@ -58,22 +59,26 @@ def _untested(finding: Finding, detail: Detail) -> Card:
 def details(experiment: Experiment) -> str:
     if not (experiment.speedup and experiment.base_s and experiment.new_s):
         return experiment.problem or ""
-    how = (
-        f"{counted(experiment.pairs, 'pair')} of {'blocks in one process' if experiment.method == 'blocks' else 'runs'}"
-    )
-    unit = "a step" if experiment.steps_alone else "a step with all that runs between steps"
-    times = f"from {duration(experiment.base_s)} to {duration(experiment.new_s)} {unit}"
-    steps = experiment.pays_after_steps
-    pays = f"Its compiling is earned back after {counted(steps, 'step')}." if steps else ""
-    # Of a change that was dropped for its speed alone, that is all there is to say.
-    trained = _training(experiment) if experiment.interval or experiment.problem else ""
-    notes = filter(None, (experiment.limit, trained, pays, experiment.unlike, experiment.problem))
     gained = (
         gain(experiment.speedup, experiment.interval)
         if experiment.interval
         else f"About {experiment.speedup:.2f}× as fast"
     )
-    return " ".join([f"{gained}: {times}, in {how}.", *notes])
+    return f"{gained}: {times(experiment)}. {notes(experiment)}".rstrip()
+
+
+def times(experiment: Experiment) -> str:
+    unit = "a step" if experiment.steps_alone else "a step with all that runs between steps"
+    how = f"{counted(experiment.pairs, 'pair')} of {_PAIRED[experiment.method]}"
+    return f"from {duration(experiment.base_s or 0.0)} to {duration(experiment.new_s or 0.0)} {unit}, in {how}"
+
+
+def notes(experiment: Experiment) -> str:
+    steps = experiment.pays_after_steps
+    pays = f"Its compiling is earned back after {counted(steps, 'step')}." if steps else ""
+    # Of a change that was dropped for its speed alone, that is all there is to say.
+    trained = _training(experiment) if experiment.interval or experiment.problem else ""
+    return " ".join(filter(None, (experiment.limit, trained, pays, experiment.unlike, experiment.problem)))
 
 
 def _training(experiment: Experiment) -> str:

@@ -7,19 +7,17 @@ from ...model import Experiment
 from ...model.repair import Repair
 from ...model.units import counted, gain
 from ...probe.masking import mask_command
-from ..blocks import Block, Card, Page, Section, Verdict, Warnings
-from .cards import place, quote
+from ..blocks import Block, Card, Page, Patch, Section, Verdict, Warnings
+from .cards import place
 from .detail import Detail
-from .of_proof import details, outcome
+from .of_proof import details, notes, outcome, times
 
 _BY_HAND = "Make such an edit yourself, and then: torchwhy prove --uncommitted"
 
 
 def page(repair: Repair, detail: Detail) -> Page:
     kept = [one for one in repair.experiments if one.kept]
-    changes = [
-        _card(one)._replace(number=number, quote=quote(one.location)) for number, one in enumerate(kept, start=1)
-    ]
+    changes = [_card(one)._replace(number=number) for number, one in enumerate(kept, start=1)]
     in_vain = Section("Tried in vain", [*(_card(one) for one in repair.experiments if not one.kept)])
     untried = Section("Not tried", [f"Not tried: {sentence}" for sentence in repair.untried], tight=True)
     left = [
@@ -28,10 +26,11 @@ def page(repair: Repair, detail: Detail) -> Page:
     ]
     by_hand, warnings = Section("For a person to edit", left, _BY_HAND, tight=True), Warnings(repair.warnings)
     conclusion: list[Block] = [Verdict([[_conclusion(repair)]], bold=True), *_next_steps(repair)]
+    patch = Patch(line.removesuffix("\r") for line in (repair.patch or "").split("\n")[:-1])
     if detail.page:
-        blocks = [*conclusion, *changes, warnings, in_vain, untried, by_hand]
+        blocks = [*conclusion, patch, *changes, warnings, in_vain, untried, by_hand]
     else:  # The end is what stays on a screen.
-        blocks = [in_vain, untried, by_hand, *changes, warnings, *conclusion]
+        blocks = [in_vain, untried, by_hand, *changes, patch, warnings, *conclusion]
     return Page(repair.name, blocks, f"{counted(len(repair.experiments), 'change')} tried")
 
 
@@ -60,8 +59,10 @@ def _conclusion(repair: Repair) -> str:
 
 
 def _next_steps(repair: Repair) -> Iterator[Block]:
-    if repair.whole:
-        yield details(repair.whole)
+    if whole := repair.whole:
+        yield f"That is {times(whole)}. {notes(whole)}" if whole.kept else details(whole)
+    if repair.is_masked:
+        yield "A secret is masked in the patch above. The patch's file has it."
     if repair.command:
         yield f"Run it as: {shlex.join(mask_command(repair.command))}"
     if repair.applied:
