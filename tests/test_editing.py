@@ -128,6 +128,25 @@ def test_a_keyword_that_stars_may_hold_is_not_added():
     assert offered(workers("more = {}\nmore.update(other)\nDataLoader(data, **more)\n"), "num_workers") is None
 
 
+@pytest.mark.parametrize(
+    ("made", "old", "new"),
+    [
+        ("more = {'num_workers': 1} if on_gpu else {}\n", "{}", "{'num_workers': 2}"),
+        ("more = dict(num_workers=1) if on_gpu else dict(shuffle=True)\n", "True", "True, num_workers=2"),
+        (
+            "more = {\n    'shuffle': True,  # yes\n}\nif on_gpu:\n    more.update({'num_workers': 1})\n",
+            "    'shuffle'",
+            "    'num_workers': 2,\n    'shuffle'",
+        ),
+    ],
+)
+def test_an_option_of_another_path_is_added_to_the_one_that_was_taken(made, old, new):
+    source = f"{made}loader = DataLoader(data, **more)\n"
+    check(workers(source), "num_workers", old, new)
+    assert offered(workers(source, now=1), "num_workers") is None
+    assert offered(workers(f"{source}Trainer(**more)\n"), "num_workers") is None
+
+
 def test_no_workers_takes_away_what_needs_them():
     run = workers("DataLoader(data, num_workers=4, persistent_workers=True, prefetch_factor=4)\n", 0, now=4)
     check(run, "num_workers", "4, persistent_workers=True, prefetch_factor=4", "0")
@@ -325,8 +344,8 @@ def test_a_raised_guard_keeps_the_last_save(old, new):
         f"{LOOP}    {SAVE}\n    if loss < 0.1:\n        break\n",
         f"{LOOP}    if skipped:\n        continue\n    {SAVE}\n",
         "def main():\n" + indent(guarded(SAVE) + "    if done:\n        return\n", "    "),
-        guarded(SAVE).replace("for step, batch in enumerate(loader)", "while going"),
-        guarded(SAVE, test="total % 2 == 0"),
+        guarded(SAVE, test="total % 2 == 0") + "    if loss != loss:\n        break\n",
+        guarded(SAVE, test="total % 2 == 0") + "else:\n    print()\n",
         guarded(SAVE, test="step % 2 == 0 and loss < best"),
         guarded("if loss < best:", f"    {SAVE}"),
         f"def save(step):\n    if step % 2 == 0:\n        {SAVE}\n{LOOP}    save(step)\n",
@@ -407,7 +426,42 @@ def test_a_new_guard_keeps_the_last_save():
     check(saving(f"{loop}    torch.save(state, path)\n"), "checkpoint_every_n_steps", "    torch.save", new)
     run = saving(f"{LOOP}    torch.save(state, path)\n")
     check(run, "checkpoint_every_n_steps", "    torch.save", new.replace("steps", "len(loader)"))
-    assert offered(saving(run.code[FILE].replace("(loader)", "(stream())")), "checkpoint_every_n_steps") is None
+
+
+@pytest.mark.parametrize(
+    ("head", "new_head", "guard"),
+    [
+        ("x, y in loader", "step, (x, y) in enumerate(loader)", "step % 5 == 0 or step == len(loader) - 1"),
+        ("batch in tqdm(loader)", "step, batch in enumerate(tqdm(loader))", "step % 5 == 0 or step == len(loader) - 1"),
+        ("_ in range(120)", "step in range(120)", "step % 5 == 0 or step == 119"),
+        ("step in loader", "batch_index, step in enumerate(loader)", "batch_index % 5 == 0 or batch_index == len(loader) - 1"),
+    ],
+)  # fmt: skip
+def test_a_loop_without_a_counter_is_given_one(head, new_head, guard):
+    run = saving(LOOP.replace("step, batch in enumerate(loader)", head) + f"    {SAVE}\n")
+    check(run, "checkpoint_every_n_steps", head, new_head, f"    {SAVE}", f"    if {guard}:\n        {SAVE}")
+
+
+COUNTED = LOOP.replace("for step, batch in enumerate(loader)", "while True") + "    done += 1\n"
+LEAVES = "    if done >= most:\n        break\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "after"),
+    [
+        (f"    {SAVE}\n", f"    if done % 5 == 0:\n        {SAVE}\n", f"{SAVE}\n"),
+        (f"    if done % 2 == 0 and done > 0:\n        {SAVE}\n", None, f"{SAVE}\n"),
+        (f"    if is_main and done % 2 == 0:\n        {SAVE}\n", None, f"if is_main:\n    {SAVE}\n"),
+    ],
+)
+def test_where_the_last_turn_is_not_known_it_saves_once_more_after_the_loop(old, new, after):
+    run = saving(f"{COUNTED}{old}{LEAVES}print(done)\n")
+    check(run, "checkpoint_every_n_steps", old, new or old.replace("% 2", "% 10"), "print(", f"{after}print(")
+
+
+def test_the_save_after_the_loop_is_added_only_once():
+    run = saving(f"{COUNTED}    if done % 2 == 0:\n        {SAVE}\n{LEAVES}{SAVE}\n")
+    check(run, "checkpoint_every_n_steps", "% 2", "% 10")
 
 
 def test_the_guard_of_the_update_is_never_touched():
@@ -596,10 +650,16 @@ def test_what_is_in_force_or_not_supported_is_not_offered():
     assert offered(old, "compile") is offered(old, "foreach_optimizer") is offered(old, "fused_optimizer") is None
 
 
-def test_workers_need_a_free_core():
-    loads = spend(parts.DATA, 15, parts.FETCH)
-    check(sound(run_of("DataLoader(data)\n", loads)), "num_workers", "(data", "(data, num_workers=2")
-    assert offered(sound(run_of("DataLoader(data)\n", loads, settings={"threads": 4})), "num_workers") is None
+def test_workers_take_a_free_core_or_else_one_of_the_threads():
+    def loading(**settings):
+        return sound(
+            run_of("import torch\n\nDataLoader(data)\n", spend(parts.DATA, 15, parts.FETCH), settings=settings)
+        )
+
+    check(loading(), "num_workers", "(data", "(data, num_workers=2")
+    changes = "(data", "(data, num_workers=1", "torch\n", "torch\n\ntorch.set_num_threads(1)\n"
+    assert check(loading(threads=2, usable_cores=2), "num_workers", *changes).change == "num_workers=1 threads=1"
+    assert offered(loading(threads=1, usable_cores=1), "num_workers") is None
 
 
 def test_a_findings_fix_comes_before_what_is_only_worth_trying():

@@ -12,10 +12,12 @@ from helpers import TORCHWHY, environment, invoke, snapshot, write_script
 
 from torchwhy import TorchwhyError
 from torchwhy.experiment import fixing, measure
+from torchwhy.experiment.job import RecordedJob
 from torchwhy.experiment.measure import Measurement
-from torchwhy.experiment.plan import plan
-from torchwhy.experiment.rerun import rerun
+from torchwhy.experiment.plan import plan_for_edits
+from torchwhy.experiment.rerun import rerun_in_turns
 from torchwhy.experiment.tree import Tree
+from torchwhy.model.candidate import Candidate
 
 # Each fault is made slow by a sleep, which keeps the times apart on a busy machine. With no optimizer or module,
 # there is little else to try.
@@ -43,15 +45,17 @@ DEPENDS = "(1 + torch.is_anomaly_enabled())"
 
 @pytest.fixture
 def reruns(monkeypatch):
-    """Six pairs of processes would be mostly imports of torch, so the timed runs of a variant are made twice."""
+    """Six pairs of processes would be mostly imports of torch, so two variants are run in turns only twice."""
     made = defaultdict(list)
 
-    def run_or_repeat(label, variant, folder, guard, steps, blocks, longest_s):
-        runs = made[repr((variant, bool(blocks.order)))]
-        runs.append(rerun(label, variant, folder, guard, steps, blocks, longest_s) if len(runs) < 2 else runs[-2])
-        return runs[-1]
+    def run_or_repeat(sides, guard, steps, blocks, longest_s):
+        names = [repr(side.variant) for side in sides]
+        pairs = made[repr((sorted(names), blocks))]
+        runs = rerun_in_turns(sides, guard, steps, blocks, longest_s) if len(pairs) < 2 else None
+        pairs.append(dict(zip(names, runs, strict=True)) if runs else pairs[-2])
+        return [pairs[-1][name] for name in names]
 
-    monkeypatch.setattr(measure, "rerun", run_or_repeat)
+    monkeypatch.setattr(measure, "rerun_in_turns", run_or_repeat)
     # Whether two threads beat one depends on what else the machine is doing.
     offered = fixing.editing.candidates
     monkeypatch.setattr(
@@ -89,15 +93,18 @@ def test_a_change_that_alters_the_training_needs_leave_and_is_marked(reruns):
     assert Path("train.py").read_text() == MENDED.replace("SCALE", DEPENDS)
 
 
-def test_an_interrupt_keeps_what_is_proven_and_applies_nothing(reruns, monkeypatch):
+@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, 130), (ZeroDivisionError, 2)])
+def test_an_interrupt_keeps_what_is_proven_and_applies_nothing(error, status, reruns, monkeypatch):
     def interrupt(*_):
-        raise KeyboardInterrupt
+        raise error
 
-    record(source := JOB.replace("SCALE", "1"))
+    record(source := JOB.replace("SCALE", "1").replace("torch.save(", 'api_key = "hunter2hunter2"\ntorch.save('))
     monkeypatch.setattr(measure.Bench, "record", interrupt)
     result = invoke("fix", "rec", "-y", "--budget", "1h", "--apply", "--patch-to", "it.patch", "--format", "md")
-    assert (result.exit_code, Path("train.py").read_text()) == (130, source)
+    assert (result.exit_code, Path("train.py").read_text()) == (status, source)
     assert "not raced together" in result.stdout and "-    gc.collect()" in Path("it.patch").read_text()
+    assert "```diff\n--- a/train.py" in result.stdout and "A secret is masked" in result.stdout
+    assert "hunter2" not in result.stdout and "hunter2" in Path("it.patch").read_text()
 
     for words, message in (
         (["--budget", "2s"], "give a larger --budget"),
@@ -121,6 +128,8 @@ def test_an_interrupt_keeps_what_is_proven_and_applies_nothing(reruns, monkeypat
         ([1.3] * 6, False),
         ([1.0, *[1.3] * 7], True),
         ([1.0, *[1.3] * 8], False),
+        ([1.0] * 3 + [1.3] * 11, True),
+        ([1.0] * 3 + [1.3] * 12, False),
     ],
 )
 def test_a_loser_is_dropped_early_and_one_disturbed_pair_is_forgiven(ratios, goes_on):
@@ -130,10 +139,47 @@ def test_a_loser_is_dropped_early_and_one_disturbed_pair_is_forgiven(ratios, goe
         assert measure.judge_speedup(measured.speedup()[1]) == "faster"
 
 
+def planned(run, in_turns=True, brief=True, steps=1000, **edit):
+    job = RecordedJob(run, run.steady, None, steps)
+    return plan_for_edits(job, [Candidate("a=1", "", 0.0, **edit)], steps, in_turns, brief)
+
+
 def test_an_edit_that_makes_something_rarer_is_timed_over_its_new_cycle():
     run = build(spend(VALIDATION, every(5, 1500)), steps=303, model_ms=100)
-    usual, rarer = (plan(run, run.steady, [], 303, cycle_steps=steps) for steps in (0, 50))
-    assert (usual.steps, rarer.steps, rarer.steps_alone) == (10, 50, False)
+    usual, rarer = (planned(run, cycle_steps=steps) for steps in (0, 50))
+    assert (usual.steps % 5, rarer.steps, rarer.steps_alone, rarer.pairs) == (0, 50, False, 6)
+
+
+def test_only_runs_in_turns_give_several_pairs_each():
+    run = build(steps=303, model_ms=20)
+    trial, apart, last = planned(run), planned(run, in_turns=False), planned(run, brief=False)
+    assert [(one.pairs, one.blocks_a_run, bool(one.turn)) for one in (trial, apart, last)] == [
+        (2, 5, True),
+        (6, 1, False),
+        (6, 1, True),
+    ]
+    with_workers = planned(run, workers=4)
+    assert with_workers.steps >= with_workers.turn == 40
+
+
+@pytest.mark.parametrize("steps", [12, 20, 24, 37, 100])
+@pytest.mark.parametrize("cycle", [0, 3, 10, 50])
+def test_a_plan_fits_into_the_scripts_steps(steps, cycle):
+    assert planned(build(steps=100, model_ms=20), steps=steps, cycle_steps=cycle).steps_a_process <= steps
+
+
+@pytest.mark.parametrize(
+    ("kept", "offered", "settled"),
+    [
+        (Candidate("threads=1", "", 0), Candidate("threads=2", "", 0), True),
+        (Candidate("num_workers=1 threads=1", "", 0, workers=1), Candidate("threads=2", "", 0), True),
+        (Candidate("threads=3", "", 0), Candidate("num_workers=1 threads=2", "", 0, workers=1), False),
+        (Candidate("num_workers=1", "", 0, workers=1), Candidate("num_workers=3", "", 0, workers=3), False),
+        (Candidate("save=5", "", 0, cycle_steps=5), Candidate("save=25", "", 0, cycle_steps=25), False),
+    ],
+)
+def test_a_kept_change_is_only_taken_further(kept, offered, settled):
+    assert fixing._is_settled_by(kept, offered) is settled
 
 
 def edited_tree(files):

@@ -67,6 +67,17 @@ def test_the_verdict_on_two_single_runs(change, verdict, reason):
     assert (comparison.training, reason in comparison.training_reason) == (verdict, True), comparison.training_reason
 
 
+def test_a_rerun_tells_other_random_numbers_from_another_change(monkeypatch):
+    def evaluate(_model, _optimizer, step):
+        if step == 10:
+            list(DataLoader([1]))
+
+    monkeypatch.setenv("TORCHWHY_SEED", "0")
+    base, evaluating, slowed = (train(hidden=F.dropout, before=one) for one in (lambda *_: 0, evaluate, slow_down_late))
+    assert judge(base, evaluating).reason.endswith("pass 11, where it has drawn other random numbers")
+    assert judge(base, slowed).reason.endswith("pass 22")
+
+
 def test_a_small_change_that_comes_late_is_not_rounding():
     judged = judge(train(), train(before=slow_down_late))
     assert judged[:2] == ("different", "the losses part at backward pass 22")

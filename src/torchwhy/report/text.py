@@ -43,8 +43,8 @@ def _block(block: Block, title: str = "") -> Iterator[str]:
             yield from _bold(lines) if block.bold else lines
         case Warnings():
             yield from (style(line, fg="yellow") for warning in block for line in paragraph(warning, "! "))
-        case Patch():
-            yield from (style(shorten(printable(line), WIDTH), fg=_PATCH_COLOURS.get(line[:1])) for line in block)
+        case Patch():  # Its lines are not cut to the width, since the change may be at their end.
+            yield from (style(printable(line), fg=_PATCH_COLOURS.get(line[:1])) for line in block)
         case Card():
             yield from _card(block)
         case Table():
