@@ -1,6 +1,6 @@
 """Run `torchwhy fix` on some scripts, and race each patch apart from it.
 
-    python benchmarks/fixes.py [--budget 5m] [--peer] JOB...
+    python benchmarks/fixes.py [--budget 10m] [--peer] JOB...
 
 A job is a script that needs nothing else, such as those in fix_jobs/, or a folder that is ready to run, with its
 command in command.txt. With --peer, train-doctor's `fix` is run too, in a copy of the folder. It has to be installed.
@@ -52,7 +52,8 @@ def race(folder, command, repair, scratch):
     options = ["--steps", str(RACE_STEPS), "--format", "json"]
     raced = json.loads(timed([*TORCHWHY, "race", shlex.join(command), new, *options], folder)[0])
     low, high = raced["interval"]
-    print(f"  raced apart: {1 / raced['ratio']:.2f}x ({1 / high:.2f} to {1 / low:.2f}), training {raced['training']}")
+    print(f"  raced apart: {1 / raced['overall_ratio']:.2f}x, training {raced['training']}")
+    print(f"  the steps alone: {1 / raced['ratio']:.2f}x ({1 / high:.2f} to {1 / low:.2f})")
 
 
 def measure(folder, budget, peer, scratch):
@@ -83,7 +84,7 @@ def measure(folder, budget, peer, scratch):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("jobs", nargs="+", type=Path)
-    parser.add_argument("--budget", default="5m")
+    parser.add_argument("--budget", default="10m")
     parser.add_argument("--peer", action="store_true")
     arguments, copies = parser.parse_args(), []
     try:

@@ -14,6 +14,7 @@ from built import FILE, build, every, inspected, operator, spend
 from built_parts import HUGGING_FACE, LIGHTNING, PLAIN, REST
 
 from torchwhy.editing import candidates
+from torchwhy.editing.intervals import epoch_steps
 from torchwhy.model import Finding, Location, Opportunity
 from torchwhy.model.fix import EditSource, Option
 from torchwhy.probe.masking import mask_source
@@ -24,6 +25,8 @@ for step, batch in enumerate(loader):
     loss.backward()
     optimizer.step()
 """
+COUNTED = LOOP.replace("for step, batch in enumerate(loader)", "while True") + "    done += 1\n"
+LEAVES = "    if done >= most:\n        break\n"
 TORCH = {"version.torch": "2.13.0"}
 
 
@@ -300,8 +303,8 @@ def saving(source, line=SAVE, **options):
     return run_of(source, spend(parts.SAVE, every(2, 60), line, state="native"), **options)
 
 
-def logging(source, line="writer.add_scalar(b)", steps=200, **options):
-    return run_of(source, spend(parts.LOGGER, 30, line, state="blocked"), steps=steps, **options)
+def logging(source, line="writer.add_scalar(b)", steps=200, **options, **options):
+    return run_of(source, spend(parts.LOGGER, 30, line, state="blocked"), steps=steps, **options, **options)
 
 
 def validating(source):
@@ -352,6 +355,14 @@ def test_a_raised_guard_keeps_the_last_save(old, new):
         f"def save(loss):\n    if loss > best:\n        return\n    {SAVE}\n{LOOP}    save(loss)\n",
         guarded(SAVE, "scheduler.step(loss)"),
         guarded(SAVE, "os.remove(earlier)"),
+        f"import shutil\n{LOOP}    {SAVE}\n    if loss < best:\n        shutil.copy(path, 'best.pt')\n",
+        f"def test():\n    torch.load(best_path)\n{LOOP}    {SAVE}\ntest()\n",
+        f"{COUNTED}    {SAVE}\n    if done >= most:\n        raise SystemExit\n",
+        "try:\n"
+        + indent(f"{COUNTED}    {SAVE}\n    batch = next(batches)\n", "    ")
+        + "except StopIteration:\n    pass\n",
+        f"{COUNTED}    state = 1\n    {SAVE}\n    del state\n{LEAVES}",
+        f"{COUNTED}    state = 1\n    {SAVE}\n".replace("True", "done < most"),
     ],
 )
 def test_saves_are_left_alone_if_the_last_or_other_work_may_be_lost(source):
@@ -374,6 +385,32 @@ def test_saves_are_left_alone_if_the_last_or_other_work_may_be_lost(source):
 )
 def test_logging_is_left_alone_beside_other_work(source):
     assert offered(logging(source), "log_every_n_steps") is None
+
+
+EPOCHS = "for epoch in range(4):\n"
+
+
+@pytest.mark.parametrize(
+    ("head", "counted", "interval"),
+    [
+        (EPOCHS, "(step + 1)", 30),
+        (f"{EPOCHS}    done = 0\n", "done", 30),
+        (f"done = 0\n{EPOCHS}", "done", 50),
+        (EPOCHS, "(epoch * 30 + step)", 50),
+    ],
+)
+def test_an_interval_is_one_that_the_counter_gets_to(head, counted, interval):
+    loop = guarded("writer.add_scalar(b)", test=f"{counted} % 2 == 0") + "    done += 1\n"
+    run = logging(head + indent(loop, "    "), epoch=30, steps=120)
+    assert epoch_steps(run) == 30
+    assert check(run, "log_every_n_steps", "% 2", f"% {interval}").title.startswith(f"Log every {interval} steps")
+
+
+def test_a_flag_that_a_function_reads_by_another_name_is_left_alone():
+    parse = "parser.add_argument('--every', type=int, default=2)\nargs = parser.parse_args()\n"
+    source = parse + guarded("writer.add_scalar(b)", test="step % args.every == 0")
+    assert command_for(logging(source), "log_every_n_steps", "python train.py") == "python train.py --every 50"
+    assert offered(logging(f"def keep(opt):\n    return opt.every\n{source}"), "log_every_n_steps") is None
 
 
 def test_logging_may_work_out_what_it_shows():
@@ -434,16 +471,12 @@ def test_a_new_guard_keeps_the_last_save():
         ("x, y in loader", "step, (x, y) in enumerate(loader)", "step % 5 == 0 or step == len(loader) - 1"),
         ("batch in tqdm(loader)", "step, batch in enumerate(tqdm(loader))", "step % 5 == 0 or step == len(loader) - 1"),
         ("_ in range(120)", "step in range(120)", "step % 5 == 0 or step == 119"),
-        ("step in loader", "batch_index, step in enumerate(loader)", "batch_index % 5 == 0 or batch_index == len(loader) - 1"),
+        ("step in a", "batch_index, step in enumerate(a)", "batch_index % 5 == 0 or batch_index == len(a) - 1"),
     ],
 )  # fmt: skip
 def test_a_loop_without_a_counter_is_given_one(head, new_head, guard):
     run = saving(LOOP.replace("step, batch in enumerate(loader)", head) + f"    {SAVE}\n")
     check(run, "checkpoint_every_n_steps", head, new_head, f"    {SAVE}", f"    if {guard}:\n        {SAVE}")
-
-
-COUNTED = LOOP.replace("for step, batch in enumerate(loader)", "while True") + "    done += 1\n"
-LEAVES = "    if done >= most:\n        break\n"
 
 
 @pytest.mark.parametrize(
@@ -529,6 +562,12 @@ def test_hugging_faces_best_model_is_a_caveat():
     assert not offered(hugging_face("eval_steps=2", EVALUATES), "val_check_interval").caveat
     run = hugging_face("eval_steps=2, save_steps=20, load_best_model_at_end=True", EVALUATES, save_steps=20)
     assert offered(run, "val_check_interval").caveat
+
+
+def test_the_best_model_is_seen_in_a_dictionary_or_in_the_run():
+    for arguments, settings in (("**{'load_best_model_at_end': True}", {}), ("out", {"load_best_model_at_end": True})):
+        run = hugging_face(f"{arguments}, eval_steps=2, save_steps=20", EVALUATES, save_steps=20, **settings)
+        assert offered(run, "val_check_interval").caveat
 
 
 def test_hugging_faces_test_of_each_loss():
@@ -638,6 +677,7 @@ def test_a_sound_plain_loop():
     assert check(run, "fused_optimizer", "lr=0.1", "lr=0.1, fused=True").title == "Pass fused=True to SGD."
     check(run, "foreach_optimizer", "lr=0.1", "lr=0.1, foreach=True")
     check(run, "channels_last", "Narrow()\n", "Narrow()\nmodel.to(memory_format=torch.channels_last)\n")
+    assert offered(sound(run_of(f"{SOUND}save_file(model.state_dict(), path)\n", inspect=seen)), "channels_last") is None
     block = 'with torch.autocast("cpu", dtype=torch.bfloat16):\n            loss = model(batch)\n    '
     check(run, "autocast", "loss = model(batch)\n", block)
 

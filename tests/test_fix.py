@@ -150,6 +150,14 @@ def test_an_edit_that_makes_something_rarer_is_timed_over_its_new_cycle():
     assert (usual.steps % 5, rarer.steps, rarer.steps_alone, rarer.pairs) == (0, 50, False, 6)
 
 
+def test_a_stretch_holds_every_cycle_or_says_what_it_misses():
+    run = build(spend(VALIDATION, every(4, 300)), steps=303, model_ms=20)
+    assert planned(run, brief=False, cycle_steps=50).steps == 100
+    assert planned(run, steps=40, cycle_steps=50) is None
+    rare = planned(build(spend(VALIDATION, every(100, 20_000)), steps=403, model_ms=200), brief=False, cycle_steps=20)
+    assert (rare.steps, rare.steps_alone, rare.missed_share) == (20, False, pytest.approx(0.5, abs=0.05))
+
+
 def test_only_runs_in_turns_give_several_pairs_each():
     run = build(steps=303, model_ms=20)
     trial, apart, last = planned(run), planned(run, in_turns=False), planned(run, brief=False)
@@ -165,7 +173,8 @@ def test_only_runs_in_turns_give_several_pairs_each():
 @pytest.mark.parametrize("steps", [12, 20, 24, 37, 100])
 @pytest.mark.parametrize("cycle", [0, 3, 10, 50])
 def test_a_plan_fits_into_the_scripts_steps(steps, cycle):
-    assert planned(build(steps=100, model_ms=20), steps=steps, cycle_steps=cycle).steps_a_process <= steps
+    found = planned(build(steps=100, model_ms=20), steps=steps, cycle_steps=cycle)
+    assert found.steps_a_process <= steps if found else cycle > steps / 2
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ _LEAST_SHARE = 0.02
 _HAVE_FUSED_KERNELS = {"Adam", "AdamW", "SGD"}
 FIRST_FUSED_ON_A_CPU = (2, 4)
 _SHORTEST_FOR_ATTENTION = 32
-_AMPERE = 8
+# The compute capability of Ampere.
+FIRST_WITH_BFLOAT16 = 8
 _AUTOCAST = "autocast=bfloat16", "autocast to bfloat16"
 
 
@@ -74,7 +75,7 @@ def _in_float32(run: Run) -> bool:
 
 def _faster_products(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -> Iterator[tuple[str, str, float]]:
     """From Ampere on, a GPU has units for TF32 and bfloat16. They speed up its own work, and not the host's."""
-    if run.settings.get(Setting.GPU_CAPABILITY, 0) < _AMPERE or not _in_float32(run):
+    if run.settings.get(Setting.GPU_CAPABILITY, 0) < FIRST_WITH_BFLOAT16 or not _in_float32(run):
         return
     in_model = [piece for piece in steady if piece.span.phase in (Phase.FORWARD, Phase.BACKWARD)]
     work_s = seconds(piece for piece in in_model if piece.span.on_device or not run.device_phases)

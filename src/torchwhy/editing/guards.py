@@ -1,5 +1,6 @@
 """The `if step % N == 0` that spaces out a line of a plain loop."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ from ..probe.schema import Phase
 from .edit import Edit, put, rewrite, wrap
 from .file import UNKNOWN, File, NoEdit, inside, literal, text, the, walk
 from .intervals import accumulation, epoch_steps, longer
-from .loops import Ending, Loop, counter_of, loop_around, tests_around
+from .loops import Ending, Loop, counter_of, loop_around, starts_again, tests_around
 from .script import Script
 from .spaced import SHOWS, Spaced
 from .values import callers, source_of
@@ -51,7 +52,7 @@ def space_out(
     else:
         raise NoEdit
     spaced = Spaced(script, what, at, [*((file, one) for one in body), *functions])
-    if spaced.does_other_work():
+    if spaced.does_other_work() or (what == "save" and spaced.may_be_missed(loop_file, loop)):
         raise NoEdit
     at_last, after = None, Edit()
     if what != "logging":
@@ -64,7 +65,10 @@ def space_out(
             at_last = ending.test(counter or counter_of(script, file, loop))
         after = Edit() if at_last else ending.once_more(top, work, around)
     steps_each = _steps_a_count(script, loop_file, loop, counted)
-    new = longer(script.whole, old, max(times, least // old), steps_each)
+    # A counter that starts again in each epoch would never get to a longer interval.
+    epoch = epoch_steps(script.whole) if script.whole.epochs > 1 else math.inf
+    most = epoch if steps_each < epoch and starts_again(loop_file, loop, _names_in(counted)) else math.inf
+    new = longer(script.whole, old, max(times, least // old), steps_each, lambda new: new * steps_each <= most)
     if remainder:
         edit = set_to(new) + _or_else(file, remainder, at_last)
     else:
@@ -164,7 +168,7 @@ def _interval(
 
 
 def _unit(counter: cst.CSTNode) -> str:
-    return "epoch" if any("epoch" in name.value.lower() for name in inside(counter, cst.Name)) else "step"
+    return "epoch" if all("epoch" in name.lower() for name in _names_in(counter)) else "step"
 
 
 def _with_its_fellows(script: Script, file: File, statement: cst.SimpleStatementLine) -> list[cst.BaseStatement]:

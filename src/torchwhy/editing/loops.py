@@ -11,10 +11,11 @@ from .edit import Edit, rewrite
 from .file import File, NoEdit, inside, literal, positional, text, the, walk
 from .script import Script
 from .spaced import targets
-from .values import Placed
+from .values import Placed, traced
 
 Loop = cst.For | cst.While
 _MOST_STATEMENTS_REPEATED = 3
+_LAZY = ("zip", "iter", "map", "filter", "enumerate", "chain", "cycle", "islice")
 
 
 class Counter(NamedTuple):
@@ -45,12 +46,12 @@ def _own_counter(script: Script, file: File, loop: Loop) -> Counter:
     over = _without_a_bar(file, loop.iter)
     if isinstance(over, cst.Call) and file.is_named(over.func, "enumerate") and isinstance(loop.target, cst.Tuple):
         name = loop.target.elements[0].value
-        last = _last_index(script, over.args[0].value) if len(over.args) == 1 else None
+        last = _last_index(script, file, over.args[0].value) if len(over.args) == 1 else None
     elif isinstance(over, cst.Call) and file.is_named(over.func, "range", "trange") and len(positional(over)) in (1, 2):
         name, last = loop.target, _less_one(positional(over)[-1])
     else:
         raise NoEdit
-    if not isinstance(name, cst.Name) or name.value == "_":
+    if not isinstance(name, cst.Name) or name.value in ("_", *map(text, targets(loop.body))):
         raise NoEdit
     return Counter(name.value, last)
 
@@ -70,7 +71,7 @@ def _new_counter(script: Script, file: File, loop: Loop) -> Counter:
         new, last = {"target": cst.Name(name)}, _less_one(positional(over)[0])
     else:
         counting = cst.parse_statement(f"for {name}, {items} in enumerate({text(loop.iter)}): pass")
-        new, last = {part: getattr(counting, part) for part in ("target", "iter")}, _last_index(script, over)
+        new, last = {part: getattr(counting, part) for part in ("target", "iter")}, _last_index(script, file, over)
     return Counter(name, last, rewrite(file, loop, lambda old: [old.with_changes(**new)], f"count the loop in {name}"))
 
 
@@ -79,10 +80,25 @@ def _without_a_bar(file: File, over: cst.BaseExpression) -> cst.BaseExpression:
     return positional(over)[0] if isinstance(over, cst.Call) and is_bar and positional(over) else over
 
 
-def _last_index(script: Script, over: cst.BaseExpression) -> str | None:
+def _last_index(script: Script, file: File, over: cst.BaseExpression) -> str | None:
     """Only the loader itself is known to have a length."""
     has_length = Work.DATASET_LENGTH in script.run.work and isinstance(over, cst.Name | cst.Attribute)
-    return f"len({text(over)}) - 1" if has_length else None
+    file, made = traced(script, file, over)
+    is_lazy = isinstance(made, cst.GeneratorExp) or (isinstance(made, cst.Call) and file.is_named(made.func, *_LAZY))
+    return f"len({text(over)}) - 1" if has_length and not is_lazy else None
+
+
+def starts_again(file: File, loop: Loop, counted: set[str]) -> bool:
+    """Whether a count in these names may go back to its start with each epoch."""
+    outermost = [one for one in file.outwards(loop) if isinstance(one, Loop)][-1]
+    function = file.around(loop, cst.FunctionDef)
+    over_batches = isinstance(loop, cst.For) and not file.calls("range", "trange", within=loop.iter)
+    # Where a function has only the loop over the batches, it is called once an epoch.
+    each_epoch = function if function and over_batches and outermost is loop else outermost
+    kept_up = {text(one.target) for one in inside(loop.body, cst.AugAssign)}
+    if len(counted) == 1 and counted <= kept_up:
+        return any(text(one.target) in counted for one in inside(each_epoch, cst.AssignTarget))
+    return len(counted) == 1 and (over_batches or outermost is not loop)
 
 
 def _less_one(end: cst.BaseExpression) -> str | None:
@@ -135,8 +151,7 @@ class Ending:
     def once_more(self, guarded: cst.CSTNode, work: Sequence[cst.BaseStatement], tests: Sequence[cst.CSTNode]) -> Edit:
         """Repeat the work after the loop, under those of its guard's `tests` that do not change."""
         file, loop = self._file, self._loop
-        # After another jump the model may be one that was not to be saved, such as one whose loss is NaN.
-        if file.parents[guarded] is not loop.body or loop.orelse or not all(map(self._ends_by_count, self._jumps)):
+        if file.parents[guarded] is not loop.body or not self._goes_on_after_it() or self._may_lack_a_name(work):
             raise NoEdit
         if len(work) > _MOST_STATEMENTS_REPEATED or not all(isinstance(one, cst.SimpleStatementLine) for one in work):
             raise NoEdit
@@ -148,6 +163,27 @@ class Ending:
         if "".join(map(text, after)).split() == "".join(map(text, again)).split():
             return Edit()
         return rewrite(file, loop, lambda old: [old, *again], "do it once more after the loop")
+
+    def _goes_on_after_it(self) -> bool:
+        """Whenever the training is done, and only then: a model whose loss is NaN is not to be saved."""
+        file, loop = self._file, self._loop
+        is_endless = isinstance(loop, cst.While) and literal(loop.test) in (True, 1)
+        raises = inside(loop.body, cst.Raise) or any(getattr(one, "handlers", ()) for one in file.outwards(loop))
+        has_an_end = bool(self._jumps) or not is_endless
+        return has_an_end and not (raises or loop.orelse) and all(map(self._ends_by_count, self._jumps))
+
+    def _may_lack_a_name(self, work: Sequence[cst.BaseStatement]) -> bool:
+        """One that the loop deletes, or that it alone sets while a resumed run may not enter it."""
+        file, loop = self._file, self._loop
+        names = [name for one in work for name in inside(one, cst.Name)]
+        deleted = {name.value for one in inside(loop.body, cst.Del) for name in inside(one, cst.Name)}
+        if isinstance(loop, cst.While):
+            is_entered = literal(loop.test) in (True, 1)
+        else:
+            is_entered = not file.calls("range", "trange", within=loop.iter)
+        bindings = ([file.statement(one.node) for one in file.bindings(name)] for name in names)
+        set_in_it = (one and one[0] not in work and loop in file.outwards(one[0]) for one in bindings)
+        return any(name.value in deleted for name in names) or (not is_entered and any(set_in_it))
 
     def _ends_by_count(self, jump: cst.CSTNode) -> bool:
         condition = self._file.around(jump, cst.If)

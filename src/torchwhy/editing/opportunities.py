@@ -27,6 +27,8 @@ _LEAST_DATA_SHARE = 0.1
 _FIRST_COMPILE = (2, 0)
 _FIRST_COMPILE_IN_PLACE = (2, 2)
 _FIRST_FOREACH = (1, 13)
+# It refuses a weight that is not contiguous, and a rerun ends before the last save would show that.
+_SAVE_AS_SAFETENSORS = ("save_file", "save_model", "save_pretrained", "save_state", "push_to_hub")
 _FOREACH = ("Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop", "SGD")
 
 
@@ -207,6 +209,8 @@ def _autocast(script: Script, _value: str, _at: object) -> Edit:
 def _channels_last(script: Script, _value: bool, _at: object) -> Edit:
     """A convolution gives its output the layout of its weight, so the batches need no change."""
     if any(one.attr.value == "channels_last" for file in script.files.values() for one in file.all(cst.Attribute)):
+        raise NoEdit
+    if script.calls(*_SAVE_AS_SAFETENSORS):
         raise NoEdit
     if (fitted := _fitted(script)) and isinstance(fitted[1], cst.Name):
         (file, call), module = fitted

@@ -22,7 +22,7 @@ _USUAL_LOG_INTERVAL = 50
 _VERBS = {"logging": "log", "save": "save", "eval": "validate"}
 _CHANGES = {"logging": "log_every_n_steps", "save": "checkpoint_every_n_steps", "eval": "val_check_interval"}
 # From these releases on, Hugging Face's Trainer is known to do it after the last step, whatever the interval.
-_FIRST_TO_END_WITH = {"save": (4, 46), "eval": (5, 27)}
+_FIRST_TO_END_WITH = {"save": (4, 44), "eval": (5, 27)}
 _STOPPERS = ("EarlyStopping", "EarlyStoppingCallback")
 _STEERS = "It may change which model is kept as the best, when training stops early, or when the learning rate falls."
 Made = tuple[Option, Edit]
@@ -100,6 +100,8 @@ def _keeps_the_best(script: Script) -> bool:
     """Or may, where the options are out of sight."""
     if script.framework.name == "transformers":
         name = "load_best_model_at_end"
+        if (recorded := script.run.settings.get(Family.ARGS + name)) is not None:
+            return bool(recorded)
         return is_given(script, name) and literal(keyword(options_call(script).call, name)) is not False
     savers = script.calls("ModelCheckpoint", str(script.run.settings.get(Setting.CHECKPOINT_CALLBACK)))
     try:

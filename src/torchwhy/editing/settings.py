@@ -140,9 +140,9 @@ def _gc_freeze(script: Script, _value: bool, _at: Location | None) -> Edit:
 
 def _progress_bar(script: Script, _value: bool, at: Location | None) -> Edit:
     if at and at.file in script.files:
-        if sites := script.calls_at(at, "set_postfix", "set_postfix_str", "set_description", "set_description_str"):
+        names = ("set_postfix", "set_postfix_str", "set_description", "set_description_str")
+        if sites := script.calls_at(at, *names):
             file = script.file(at)
-            names = ("set_postfix", "set_postfix_str", "set_description", "set_description_str")
             calls = file.calls(*names, within=file.parents[file.statement(sites[0].call)])
             return together(set_argument(script, Site(file, call), "refresh", False) for call in calls)
         if sites := script.calls_at(at, "refresh"):

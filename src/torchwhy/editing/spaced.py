@@ -18,6 +18,10 @@ SHOWS = (
 _WAITS = ("synchronize", "barrier", "wait_for_everyone")
 _SAVES = ("save", "save_checkpoint", "save_file", "save_model", "save_pretrained", "save_state")
 _TRAINS = ("step", "backward", "load_state_dict")
+_USE_SAVED_FILES = (
+    "torch.load", "load_file", "load_state_dict", "shutil.copy", "copy2", "copyfile", "copytree", "shutil.move",
+    "rmtree", "rename", "os.replace", "os.remove", "unlink", "link", "symlink", "symlink_to",
+)  # fmt: skip
 _GOES_WITH = {"logging": (), "save": (*_SAVES, "makedirs", "mkdir"), "eval": ("eval", "train", "append")}
 _OTHER_CALLS = {"logging": (*_SAVES, "eval"), "save": ("eval",), "eval": _SAVES}
 _OTHER_PHASES = {
@@ -59,6 +63,14 @@ class Spaced:
             or (self._what != "eval" and any(self._outlives(*one) for one in self._assigned()))
         )
 
+    def may_be_missed(self, file: File, loop: cst.BaseStatement) -> bool:
+        """Whether the loop, or what follows it, may use a file that would no longer be saved in each turn."""
+        outermost = [one for one in file.outwards(loop) if isinstance(one, cst.For | cst.While)][-1]
+        start, scope = file.lines(outermost)[0], file.around(loop, cst.FunctionDef)
+        calls = [one for one in file.all(cst.Call) if file.around(one, cst.FunctionDef) is scope]
+        later = self._reached([(file, one) for one in calls if file.lines(one)[0] >= start])
+        return any(file.calls(*_USE_SAVED_FILES, within=part) for file, part in later)
+
     def steers(self) -> bool:
         """Whether a validation's result is compared, or is used afterwards for more than showing it."""
         results = [*self._assigned()]
@@ -76,9 +88,9 @@ class Spaced:
             or any(inside(part, cst.Global) or inside(part, cst.Nonlocal) for _, part in self._reached())
         )
 
-    def _reached(self) -> list[Placed]:
+    def _reached(self, parts: Sequence[Placed] = ()) -> list[Placed]:
         """With the script's functions that they may call."""
-        found = list(self._parts)
+        found = list(parts or self._parts)
         functions = [(file, one) for file in self._script.files.values() for one in file.all(cst.FunctionDef)]
         for file, part in found:
             called = {file.full_name(call.func).rpartition(".")[2] for call in inside(part, cst.Call)}

@@ -4,9 +4,9 @@ from typing import Any
 
 from . import flags
 from .edit import Edit
-from .file import UNKNOWN, NoEdit, keyword
+from .file import UNKNOWN, NoEdit
 from .script import Script, Site
-from .values import set_argument
+from .values import entry, set_argument
 
 # Hugging Face's parser makes a flag of each option.
 _FROM_THE_COMMAND = "parse_args_into_dataclasses"
@@ -20,9 +20,13 @@ def options_call(script: Script) -> Site:
 
 
 def is_given(script: Script, name: str) -> bool:
-    """Whether the script or its command names this option."""
+    """Whether the script or its command names this option, or may."""
     in_command = any(word.partition("=")[0] == f"--{name}" for word in script.command)
-    return keyword(options_call(script).call, name) is not None or in_command
+    site = options_call(script)
+    try:
+        return in_command or entry(script, site, name) is not None
+    except NoEdit:
+        return True
 
 
 def set_option(script: Script, name: str, value: object, now: Any = UNKNOWN) -> Edit:

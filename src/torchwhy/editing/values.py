@@ -29,12 +29,14 @@ def passed_for(script: Script, file: File, parameter: cst.Param) -> Placed:
         raise NoEdit
     names = [one.name.value for one in (*function.params.posonly_params, *function.params.params)]
     names, name = names[1:] if names[:1] in (["self"], ["cls"]) else names, parameter.name.value
-    given: dict[str, Placed] = {}
+    given: dict[object, Placed] = {}
     for site in callers(script, file, function):
         value = argument(site.call, name, names.index(name) if name in names else len(site.call.args))
         if any(one.star for one in site.call.args) or not (value := value or parameter.default):
             raise NoEdit
-        given[text(value)] = (file if value is parameter.default else site.file, value)
+        # Two literals that are equal would both have to be changed.
+        key = text(value) if literal(value) is UNKNOWN else value
+        given[key] = (file if value is parameter.default else site.file, value)
     return the(list(given.values()))
 
 
@@ -146,7 +148,9 @@ def _of_an_object(script: Script, file: File, node: cst.Attribute, scope: cst.CS
     """An attribute of argparse's namespace, Hydra's config or a dataclass."""
     name = node.attr.value
     for other in script.files.values():
-        same = [one for one in other.all(cst.Attribute) if one.deep_equals(node)]
+        # A function may know the same object by another name.
+        alike = (one for one in other.all(cst.Attribute) if one.attr.value == name and text(one.value) != "self")
+        same = [one for one in alike if one.deep_equals(node) or isinstance(one.value, cst.Name)]
         if any(_is_stored(other, one) for one in same) or not _serve_only(other, same, node, scope):
             raise NoEdit
     file, root, path = _root(script, file, node)

@@ -16,7 +16,7 @@ from ..model.units import counted
 from ..probe.schema import Inspected, Phase
 from .job import RecordedJob, edited_files, for_edited_run, job_of
 from .measure import MARGIN, Bench, Measurement, judge_speedup
-from .plan import plan_for_edits
+from .plan import plan_for_edits, steps_to_diagnose
 from .prove import judged
 from .rerun import RerunFailed, Variant
 from .tree import Tree
@@ -92,10 +92,11 @@ class Fixer:
         self.warn("It was stopped" + (", so the changes that it kept were not raced together." if self._kept else "."))
 
     def _has_time(self, candidate: Candidate, pairs: int = 0) -> bool:
-        """To try it, and then for the last race."""
+        """To try it, to record again, and then for the last race."""
         edits = [*self._kept, candidate]
-        needed_s = self._expected_s(self._job, edits, True, pairs) + self._expected_s(self.original, edits, False)
-        return time.monotonic() + needed_s <= self._deadline
+        trial_s = self._expected_s(self._job, edits, True, pairs) + self._job.process_s(steps_to_diagnose(self._job))
+        race_s = max(self._expected_s(job, edits, brief=False) for job in (self.original, self._job))
+        return time.monotonic() + trial_s + race_s <= self._deadline
 
     def _find_candidates(self) -> None:
         run, variant = self._job.run, self._job.variant
@@ -145,8 +146,9 @@ class Fixer:
             measured = bench.measure_while(self._job.variant, self._with(candidate), self._job, edits, go_on, True)
         except RerunFailed as error:
             return replace(experiment, problem=str(error))
-        self._in_turns = self._in_turns and bench.may_take_turns
-        if not candidate.compiles:
+        if self._in_turns and not bench.may_take_turns:
+            self._in_turns = False
+        elif not candidate.compiles:
             self._slowness *= (time.monotonic() - began) / self._expected_s(self._job, edits, True, len(measured.runs))
         experiment = _with_caveats(judged(experiment, measured, self._job), [candidate])
         problem = self._why_drop(candidate, measured)

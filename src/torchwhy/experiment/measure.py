@@ -63,6 +63,7 @@ class Measurement:
     """BASE and NEW. With blocks, one run is both."""
     steps_alone: bool = True
     training: Likeness = _NOT_COMPARED
+    missed_share: float = 0.0
 
     @property
     def ratios(self) -> list[float]:
@@ -229,7 +230,7 @@ class Bench:
             base_s, new_s = ([time for one in runs for time in _step_times(one, planned)] for runs in (bases, news))
             training = likeness.judge(bases[0], news[0], bases[1:])
             method: Method = "turns" if planned.blocks_a_run > 1 else "runs"
-            return Measurement(method, base_s, new_s, pairs[:], planned.steps_alone, training)
+            return Measurement(method, base_s, new_s, pairs[:], planned.steps_alone, training, planned.missed_share)
 
         # Where it may stop at any time, every two pairs are balanced.
         source = _pairs(2 if go_on else planned.pairs, in_turns if planned.turn else partial(map, run))

@@ -46,6 +46,8 @@ class Plan:
     turn: int = 0
     """Where the two runs of a pair take turns, the steps in each."""
     without_compiling: bool = False
+    missed_share: float = 0.0
+    """Of the recorded time, that of the work which is too rare to be timed."""
 
     @property
     def processes(self) -> int:
@@ -93,9 +95,16 @@ def plan_for_edits(
     """A `brief` one waits for no long cycle but the edits' own, and gets several pairs from two runs in turns."""
     steady = job.steady
     step_s, spare = steady.seconds / steady.steps, int(min(available, 1e9)) - steady.warmup_steps - 1
-    cycle, steps_alone = _cycle_to_cover(job.run, steady, (), False, _RUN_S if brief else _LONGEST_CYCLE_S)
-    if own_cycle := max((one.cycle_steps for one in edits), default=0):
-        cycle, steps_alone = max(cycle, own_cycle), False
+    own = [one.cycle_steps for one in edits if one.cycle_steps]
+    if max(own, default=0) >= spare:
+        return None
+    longest = max([(_RUN_S if brief else _LONGEST_CYCLE_S) / step_s, *own])
+    cycles = [
+        (steps, share) for kind, steps, share in _cycles(job.run, steady) if share >= _SIZEABLE or kind == "epoch"
+    ]
+    covered = [1, *own, *(steps for steps, _ in cycles if steps <= min(longest, spare - 1))]
+    cycle = math.lcm(*covered) if math.lcm(*covered) <= min(longest, spare - 1) else max(covered)
+    missed = [share for steps, share in cycles if steps not in covered]
     workers = max([job.run.settings.get(Setting.LOADER_NUM_WORKERS) or 0, *(one.workers for one in edits)])
     turn = max(math.ceil(_TURN_S / step_s), _STEPS_A_TURN_A_WORKER * workers) if in_turns else 0
     wanted = max(_FEWEST_STEPS_A_RUN, _RUN_S / step_s)
@@ -103,8 +112,8 @@ def plan_for_edits(
     steps = cycle * min(math.ceil(wanted / blocks / cycle), (spare // blocks - 1) // cycle) or spare - 1
     # The original has to be seen to repeat itself, which takes two.
     pairs = max(2, math.ceil(FEWEST_PAIRS / blocks))
-    compiles = any(one.compiles for one in edits)
-    planned = Plan("runs", pairs, steady.warmup_steps, steps, steps_alone, blocks, turn, compiles)
+    compiles, steps_alone = any(one.compiles for one in edits), bool(missed and not own)
+    planned = Plan("runs", pairs, steady.warmup_steps, steps, steps_alone, blocks, turn, compiles, sum(missed))
     return planned if blocks * steps >= 3 else None
 
 
@@ -116,9 +125,7 @@ def steps_to_diagnose(job: RecordedJob) -> int:
     return int(min(job.steps, steady.warmup_steps + steps, max(job.run.steps or 0, _FEWEST_STEPS_TO_DIAGNOSE)))
 
 
-def _cycle_to_cover(
-    run: Run, steady: Steady, options: Sequence[Option], switch: bool, longest_s: float = _LONGEST_CYCLE_S
-) -> tuple[int, bool]:
+def _cycle_to_cover(run: Run, steady: Steady, options: Sequence[Option], switch: bool) -> tuple[int, bool]:
     """A stretch is fair only if it holds whole cycles of whatever recurs. Also whether to time the steps alone."""
     paced = {SETTINGS[option.name].cycle for option in options} - {None}
     # New workers start with each epoch.
@@ -128,7 +135,7 @@ def _cycle_to_cover(
         if share >= _SIZEABLE or kind in paced or (kind == "epoch" and not switch)
     }
     step_s = steady.seconds / steady.steps
-    covered = [steps for kind, steps in cycles.items() if steps * step_s <= longest_s or kind in paced]
+    covered = [steps for kind, steps in cycles.items() if steps * step_s <= _LONGEST_CYCLE_S or kind in paced]
     steps_alone = not paced and (len(covered) < len(cycles) or (switch and not cycles))
     return max([1, *covered, *(_interval(option, run) for option in options)]), steps_alone
 

@@ -134,7 +134,7 @@ def judged(experiment: Experiment, measured: Measurement, job: RecordedJob) -> E
         loss_change=measured.training.loss_change,
         training=measured.training.verdict,
         training_reason=measured.training.reason,
-        timed_share=recorded_s * steady.steps / steady.seconds,
+        timed_share=min(recorded_s * steady.steps / steady.seconds, 1 - measured.missed_share),
         unlike=unlike,
     )
 

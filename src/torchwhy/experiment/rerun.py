@@ -10,7 +10,6 @@ import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -108,13 +107,13 @@ def rerun_in_turns(sides: Sequence[Side], guard: Guard, steps: int, blocks: Bloc
         edits = [reading.enter_context(_edited(side.variant.edits, side.folder.parent)) for side in sides]
         with guard.rerun(*(side.variant.command for side in sides)) as guarding, ExitStack() as running:
             sockets = Path(running.enter_context(tempfile.TemporaryDirectory()))
-            addresses, starts = [sockets / str(number) for number in range(len(sides))], []
+            addresses, children = [sockets / str(number) for number in range(len(sides))], []
             for (_, variant, folder), log, address, (editing, _) in zip(sides, logs, addresses, edits, strict=True):
                 variables = _variables(variant, blocks, address) | editing | guarding
-                given = variant.command, folder, steps, running.enter_context(log.open("wb")), variables, longest_s
-                starts.append(partial(Child, *given, guard.must_stop, leads_a_group=True))
+                output = running.enter_context(log.open("wb"))
+                children.append(Child(variant.command, folder, steps, output, variables, longest_s, guard.must_stop))
             try:
-                outcomes = in_turns(starts, addresses)
+                outcomes = in_turns(children, addresses)
             except OSError as error:  # As where the path is too long for a socket.
                 raise RerunFailed(f"The runs could not take turns: {error}.") from None
         ended = [(side, one, log) for side, one, log in zip(sides, outcomes, logs, strict=True) if one]

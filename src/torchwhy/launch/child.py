@@ -48,15 +48,16 @@ def record_command(
     Such a command runs for our sake and not the user's, so a signal ends it at once, before it can save anything.
     So does `must_stop`, which is asked often, with the command's pid.
     """
+    child = Child(command, folder, steps, output, variables, longest_s, must_stop)
     with Relay() as relay:
-        child = Child(command, folder, steps, output, variables, longest_s, must_stop)
+        child.start()
         while not (outcome := child.look(relay)):
             time.sleep(_POLL_S)
     return outcome
 
 
 class Child:
-    """A command that is being recorded. The other parameters are those of `record_command`."""
+    """A command to record. The parameters are those of `record_command`."""
 
     def __init__(
         self,
@@ -67,30 +68,32 @@ class Child:
         variables: Mapping[str, str] | None,
         longest_s: float | None,
         must_stop: Callable[[int], bool] | None,
-        leads_a_group: bool = False,
     ) -> None:
         self._folder, self._manifest = create_folder(folder, command)
-        environment = _environment(self._folder, steps or 0, variables or {})
-        self._is_ours, self._is_rerun = output is not None, records.ENV_VAULT in environment
-        self._limit, self._must_stop = _Limit(self._folder) if steps else None, must_stop
-        self._manifest["started"] = time.time()
+        self._command, self._output, self._longest_s, self._must_stop = command, output, longest_s, must_stop
+        self._environment = _environment(self._folder, steps or 0, variables or {})
+        self._is_rerun = records.ENV_VAULT in self._environment
+        self._limit = _Limit(self._folder) if steps else None
         self._look_every_s = 0 if self._is_rerun else _SLOW_POLL_S
+
+    def start(self, leads_a_group: bool = False) -> None:
+        self._manifest["started"] = time.time()
         self._look_at = time.time() + self._look_every_s
-        self._deadline = math.inf if longest_s is None else time.time() + longest_s
+        self._deadline = math.inf if self._longest_s is None else time.time() + self._longest_s
         try:
             self._process = subprocess.Popen(
-                command,
-                env=environment,
-                stdin=subprocess.DEVNULL if output else None,
-                stdout=output,
-                stderr=output,
+                self._command,
+                env=self._environment,
+                stdin=subprocess.DEVNULL if self._output else None,
+                stdout=self._output,
+                stderr=self._output,
                 close_fds=False,  # The script may have been given descriptors, as by `<(...)`.
                 # Not a session: the system ends a stopped group of our own session if we are killed.
                 preexec_fn=os.setpgrp if leads_a_group else None,
             )
         except OSError as error:
             discard_folder(self._folder, self._manifest)
-            raise TorchwhyError(f"Cannot start {command[0]}: {error.strerror}.") from None
+            raise TorchwhyError(f"Cannot start {self._command[0]}: {error.strerror}.") from None
         self.pid = self._process.pid
 
     def look(self, relay: Relay) -> Outcome | None:
@@ -98,7 +101,7 @@ class Child:
         stopped = timed_out = unguarded = False
         if self._process.poll() is None:
             timed_out, unguarded = time.time() > self._deadline, self._has_lost_the_probe() and self._is_rerun
-            is_unwanted = timed_out or unguarded or (self._is_ours and relay.received)
+            is_unwanted = timed_out or unguarded or (self._output and relay.received)
             if not (is_unwanted or (self._must_stop and self._must_stop(self.pid))):
                 relay.pass_on(self._process)
                 if not (stopped := self._limit is not None and self._limit.is_reached()):

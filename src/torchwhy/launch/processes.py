@@ -1,6 +1,7 @@
 """Find a command's processes, and end them."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -54,6 +55,15 @@ def end_marked(variable: str, value: str) -> None:
     _kill(process for process in processes if not _is_janitor(process))
     _kill(_still_running(processes))
     _still_running(processes)
+
+
+def groups_under(pid: int) -> set[int]:
+    """The process groups of a command, apart from our own. A launcher such as torchrun makes new ones."""
+    groups = set()
+    for process in _tree(pid):
+        with suppress(OSError):
+            groups.add(os.getpgid(process.pid))
+    return groups - {os.getpgrp()}
 
 
 def family_of(pid: int) -> set[int]:

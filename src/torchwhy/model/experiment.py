@@ -42,7 +42,7 @@ class Experiment:
     problem: str | None = None
     """Why it failed: a crash, or a change that did not take effect. Or why `fix` left it out."""
     timed_share: float = 1.0
-    """Where steps alone were timed, their share of the recording's training time."""
+    """The share of the recording's training time that goes to what was timed."""
     unlike: str | None = None
     """How the unchanged rerun differed from the recording, if so much that this says nothing of its findings."""
     training: Training = "unknown"
@@ -66,6 +66,8 @@ class Experiment:
         """What the speedup leaves out, if that is much."""
         if self.timed_share > 0.9:
             return ""
+        if not self.steps_alone:
+            return f"That leaves out rarer work, which took {percent(1 - self.timed_share)} of the recorded training."
         return f"That is of the steps alone, which were {percent(self.timed_share)} of the recorded training time."
 
     @property

@@ -17,6 +17,7 @@ from .library import Calls, Library, Tools
 _FRAMEWORK = "transformers"
 _ARGUMENTS = (
     "per_device_train_batch_size gradient_accumulation_steps max_grad_norm optim bf16 fp16 tf32 use_cpu torch_compile "
+    "load_best_model_at_end "
     "gradient_checkpointing activation_checkpointing full_determinism torch_empty_cache_steps disable_tqdm "
     "logging_strategy logging_steps eval_strategy eval_steps save_strategy save_steps save_only_model "
     "ddp_find_unused_parameters logging_nan_inf_filter"

@@ -9,6 +9,7 @@ only counts: it needs eight reads in one early step.
 """
 
 from ...analysis.ledger import grouped
+from ...analysis.opportunities import FIRST_WITH_BFLOAT16
 from ...model import Location, Row, Run
 from ...model.callers import left_to
 from ...model.code import only
@@ -28,7 +29,6 @@ _BAR_FIX = EditSource(
 )
 _OPERATOR_FIX = EditSource("Keep shapes fixed: weight by a mask, or use torch.where, in place of picking elements out.")
 _CHECK_ON_THE_GPU = {"Adam", "AdamW", "SGD"}
-_AMPERE = 8
 _WAITING_CALLS = (
     r"method '(item|cpu)' of '(torch\._C\.)?_?Tensor|_cuda_synchronize|^aten::(item|_local_scalar_dense)$"
     r"|^(cuda|hip)(Device|Stream)Synchronize$"
@@ -58,7 +58,7 @@ def _scaler_fix(run: Run) -> Fix:
         "pass fused=True to the optimizer, which then checks on the GPU": (
             can_fuse and not run.settings.get(Setting.TRAINER_GRADIENT_CLIP_VAL)
         ),
-        "use bfloat16, which needs no GradScaler": run.settings.get(Setting.GPU_CAPABILITY, 0) >= _AMPERE,
+        "use bfloat16, which needs no GradScaler": run.settings.get(Setting.GPU_CAPABILITY, 0) >= FIRST_WITH_BFLOAT16,
     }
     words = "; or ".join(way for way, fits in ways.items() if fits)
     return Advice(
