@@ -303,8 +303,8 @@ def saving(source, line=SAVE, **options):
     return run_of(source, spend(parts.SAVE, every(2, 60), line, state="native"), **options)
 
 
-def logging(source, line="writer.add_scalar(b)", steps=200, **options, **options):
-    return run_of(source, spend(parts.LOGGER, 30, line, state="blocked"), steps=steps, **options, **options)
+def logging(source, line="writer.add_scalar(b)", steps=200, **options):
+    return run_of(source, spend(parts.LOGGER, 30, line, state="blocked"), steps=steps, **options)
 
 
 def validating(source):
@@ -677,7 +677,7 @@ def test_a_sound_plain_loop():
     assert check(run, "fused_optimizer", "lr=0.1", "lr=0.1, fused=True").title == "Pass fused=True to SGD."
     check(run, "foreach_optimizer", "lr=0.1", "lr=0.1, foreach=True")
     check(run, "channels_last", "Narrow()\n", "Narrow()\nmodel.to(memory_format=torch.channels_last)\n")
-    assert offered(sound(run_of(f"{SOUND}save_file(model.state_dict(), path)\n", inspect=seen)), "channels_last") is None
+    assert offered(sound(run_of(f"{SOUND}save_file(weights, path)\n", inspect=seen)), "channels_last") is None
     block = 'with torch.autocast("cpu", dtype=torch.bfloat16):\n            loss = model(batch)\n    '
     check(run, "autocast", "loss = model(batch)\n", block)
 
