@@ -150,6 +150,16 @@ def test_an_option_of_another_path_is_added_to_the_one_that_was_taken(made, old,
     assert offered(workers(f"{source}Trainer(**more)\n"), "num_workers") is None
 
 
+def test_workers_persist_only_where_there_are_some():
+    run = asking(run_of("DataLoader(data, num_workers=config.workers)\n"), "persistent_workers", True)
+    check(run, "persistent_workers", "workers)", "workers, persistent_workers=config.workers > 0)")
+
+
+def test_a_call_is_removed_from_a_line_of_several():
+    line = "del loss; gc.collect()  # free it"
+    check(asking(run_of(f"{LOOP}    {line}\n"), "gc_collect", False, line), "gc_collect", "; gc.collect()", "")
+
+
 def test_no_workers_takes_away_what_needs_them():
     run = workers("DataLoader(data, num_workers=4, persistent_workers=True, prefetch_factor=4)\n", 0, now=4)
     check(run, "num_workers", "4, persistent_workers=True, prefetch_factor=4", "0")
@@ -356,7 +366,7 @@ def test_a_raised_guard_keeps_the_last_save(old, new):
         guarded(SAVE, "scheduler.step(loss)"),
         guarded(SAVE, "os.remove(earlier)"),
         f"import shutil\n{LOOP}    {SAVE}\n    if loss < best:\n        shutil.copy(path, 'best.pt')\n",
-        f"def test():\n    torch.load(best_path)\n{LOOP}    {SAVE}\ntest()\n",
+        f"def test():\n    torch.load(best_path)\n{LOOP}    path = name(step)\n    {SAVE}\ntest()\n",
         f"{COUNTED}    {SAVE}\n    if done >= most:\n        raise SystemExit\n",
         "try:\n"
         + indent(f"{COUNTED}    {SAVE}\n    batch = next(batches)\n", "    ")
@@ -378,6 +388,7 @@ def test_saves_are_left_alone_if_the_last_or_other_work_may_be_lost(source):
         guarded("writer.add_scalar(b)", "ema.update()"),
         guarded("b = total / 2.0", "writer.add_scalar(b)"),
         guarded("writer.add_scalar(b)", "group['lr'] = 0.1"),
+        guarded("b = total / TWO", "writer.add_scalar(b)", "total = 0") + "    total += loss\n",
         guarded("writer.add_scalar(b)", "if loss > 9:", "    break"),
         f"def keep():\n    {SAVE}\n" + guarded("name = keep()", "writer.add_scalar(b)"),
         f"def report():\n    writer.add_scalar(b)\n    {SAVE}\n{LOOP}    report()\n",
@@ -414,8 +425,37 @@ def test_a_flag_that_a_function_reads_by_another_name_is_left_alone():
 
 
 def test_logging_may_work_out_what_it_shows():
-    source = guarded("b = total / count", "writer.add_scalar(b)", "print(b)", "total = 0") + "    total += loss\n"
-    check(logging(source), "log_every_n_steps", "% 2", "% 50")
+    source = guarded("b = total / count", "writer.add_scalar(b)", "print(b)", "total = count = 0")
+    check(logging(f"{source}    total += loss\n    count += 1\n"), "log_every_n_steps", "% 2", "% 50")
+    source = "N = 2\n" + guarded("b = total / N", "writer.add_scalar(b)", "total = 0", test="step % N == 0")
+    check(logging(f"{source}    total += loss\n"), "log_every_n_steps", "N = 2", "N = 50")
+
+
+def test_a_loop_that_logs_each_tensor_is_spaced_out_by_the_bars_counter():
+    each = "    for name, weight in model.named_parameters():\n        writer.add_histogram(name, weight)\n"
+    source = "bar = tqdm(range(200))\n" + LOOP.replace("step, batch in enumerate(loader)", "step in bar") + each
+
+    def scanning(line):
+        run = asking(run_of(source.replace("writer.add_histogram(name, weight)", line), steps=200), "", 0, line)
+        return replace(run, findings=(replace(run.findings[0], cause="parameter-scan"),))
+
+    new = "    if step % 50 == 0:\n" + indent(each, "    ")
+    check(scanning("writer.add_histogram(name, weight)"), "log_every_n_steps", each, new)
+    assert offered(scanning("weight.clamp_(-1, 1)"), "log_every_n_steps") is None
+
+
+def test_one_file_may_be_loaded_after_the_loop():
+    assert offered(saving(f"{LOOP}    {SAVE}\ntorch.load(path)\n"), "checkpoint_every_n_steps")
+
+
+def test_the_run_shows_what_an_interval_is_and_what_an_epoch_holds():
+    main = "import hydra\n@hydra.main()\ndef main(cfg):\n"
+    source = main + indent(guarded(SAVE, test="step % cfg.every == 0 or step == len(loader) - 1"), "    ")
+    run = run_of(source, spend(parts.SAVE, every(3, 200), SAVE, state="native"), steps=120)
+    assert command_for(run, "checkpoint_every_n_steps", "python train.py").endswith("every=30")
+    passes = spend(parts.VALIDATION, every(4, 150), "evaluate()", parts.MODULE, state="native")
+    run = run_of("for epoch in range(30):\n" + indent(LOOP, "    ") + "    evaluate()\n", passes, steps=120, epoch=None)
+    assert offered(run, "check_val_every_n_epoch").cycle_steps == 20
 
 
 def test_a_new_guard_leaves_out_the_loggers_other_work():

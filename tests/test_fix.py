@@ -147,7 +147,8 @@ def planned(run, in_turns=True, brief=True, steps=1000, **edit):
 def test_an_edit_that_makes_something_rarer_is_timed_over_its_new_cycle():
     run = build(spend(VALIDATION, every(5, 1500)), steps=303, model_ms=100)
     usual, rarer = (planned(run, cycle_steps=steps) for steps in (0, 50))
-    assert (usual.steps % 5, rarer.steps, rarer.steps_alone, rarer.pairs) == (0, 50, False, 6)
+    assert usual.steps_alone and (rarer.steps, rarer.steps_alone) == (50, False)
+    assert rarer.pairs * rarer.blocks_a_run >= 6
 
 
 def test_a_stretch_holds_every_cycle_or_says_what_it_misses():

@@ -90,7 +90,7 @@ def test_a_patch_with_a_new_module_and_new_settings_is_proven_without_touching_t
     before = snapshot()
     said = " ".join(invoke("prove", "rec", "-y", "--patch", "change.patch").stdout.split())
     assert "change.patch proven" in said and "The training is identical" in said
-    assert "No Python process read README" in said and "Apply change.patch: README, conf/wait" in said
+    assert "No Python process read README" in said and "Apply change.patch, in README, conf/wait" in said
     assert unchanged(before)
     (stored,) = load("rec").experiments
     assert (stored.change, stored.training, stored.speedup > 1.5) == ("change.patch", "identical", True)

@@ -197,7 +197,9 @@ def insert_before(file: File, statement: cst.BaseStatement, code: str) -> Edit:
 
 def remove_lines(file: File, nodes: Sequence[cst.CSTNode]) -> Edit:
     """Remove these calls or assignments, and each `if` that is there only for them."""
-    gone: list[cst.CSTNode] = [file.line_of(node) for node in nodes]
+    lines = {node: file.statement(node) for node in nodes}
+    shared = [node for node, line in lines.items() if isinstance(line, cst.SimpleStatementLine) and line.body[1:]]
+    gone: list[cst.CSTNode] = [file.line_of(node) for node in nodes if node not in shared]
     for statement in gone:
         holder = file.parents.get(file.parents[statement])
         is_bare = isinstance(holder, cst.If) and not holder.orelse and not isinstance(file.parents[holder], cst.If)
@@ -205,7 +207,21 @@ def remove_lines(file: File, nodes: Sequence[cst.CSTNode]) -> Edit:
             only_asks = inside(holder.test, cst.Call) == file.calls("is_available", within=holder.test)
             gone += [holder] if only_asks and not inside(holder.test, cst.NamedExpr) else []
     edit = together(rewrite(file, one, lambda _old: []) for one in gone)
+    edit += together(_remove_beside_others(file, node) for node in shared)
     return edit.saying(*(f"remove {text(node)}" for node in nodes))
+
+
+def _remove_beside_others(file: File, node: cst.CSTNode) -> Edit:
+    """From a line such as `del loss; gc.collect()`."""
+    if not isinstance(file.parents[node], cst.Expr):
+        raise NoEdit
+
+    def remove(old: Any) -> list[Any]:
+        kept = [one for one in old.body if not (isinstance(one, cst.Expr) and one.value.deep_equals(node))]
+        *others, last = kept or [cst.Pass()]
+        return [old.with_changes(body=[*others, last.with_changes(semicolon=cst.MaybeSentinel.DEFAULT)])]
+
+    return rewrite(file, file.statement(node), remove)
 
 
 def unwrap(file: File, block: cst.With, words: str) -> Edit:

@@ -12,21 +12,22 @@ from ..probe.schema import Phase
 from .edit import Edit, put, rewrite, wrap
 from .file import UNKNOWN, File, NoEdit, inside, literal, text, the, walk
 from .intervals import accumulation, epoch_steps, longer
-from .loops import Ending, Loop, counter_of, loop_around, starts_again, tests_around
+from .loops import Ending, Loop, counter_of, loop_around, mentions, starts_again, tests_around
 from .script import Script
-from .spaced import SHOWS, Spaced
+from .spaced import SHOWS, Spaced, targets
 from .values import callers, source_of
 
 _DEEPEST = 4
+_MEASURED_WITHIN = 0.1
 _STEERS = "The script acts on the validation's result, so it may stop elsewhere or keep another model as the best."
 
 
 def space_out(
-    script: Script, at: Location | None, what: str, times: int, least: int, seen: int | None
+    script: Script, at: Location | None, what: str, times: int, least: int, steps_apart: float | None
 ) -> tuple[int, int, str, Edit]:
     """The old and new interval, what they count, and the edit.
 
-    `least` is the interval to aim for if `times` gives a shorter one, and `seen` is the one that the run showed.
+    `least` is the interval to aim for if `times` gives a shorter one, and `steps_apart` is what the run showed.
     """
     if at is None:
         raise NoEdit
@@ -43,11 +44,15 @@ def space_out(
             raise NoEdit
         remainder, counter = the(remainders), None
         counted: cst.CSTNode = remainder.left
-        work = list(top.body.body) if isinstance(top.body, cst.IndentedBlock) else [top]
+        work: list[cst.BaseStatement] = list(top.body.body) if isinstance(top.body, cst.IndentedBlock) else [top]
         body: list[cst.CSTNode] = [top.body]
+        seen = _whole(steps_apart / _steps_a_count(script, loop_file, loop, counted)) if steps_apart else None
         old, set_to = _interval(script, file, top, remainder.right, seen)
-    elif isinstance(top, cst.SimpleStatementLine) and file.parents[file.parents[top]] is loop:
-        remainder, counter, work = None, counter_of(script, file, loop), _with_its_fellows(script, file, top)
+        if _divides_a_sum_by_a_constant(file, top, remainder.right):
+            raise NoEdit
+    elif isinstance(top, cst.SimpleStatementLine | cst.For) and file.parents[file.parents[top]] is loop:
+        remainder, counter = None, counter_of(script, file, loop)
+        work = [top] if isinstance(top, cst.For) else _with_its_fellows(script, file, top)
         counted, body, old = cst.parse_expression(counter.name), [*work], 1
     else:
         raise NoEdit
@@ -64,7 +69,7 @@ def space_out(
         with suppress(NoEdit):
             at_last = ending.test(counter or counter_of(script, file, loop))
         after = Edit() if at_last else ending.once_more(top, work, around)
-    steps_each = _steps_a_count(script, loop_file, loop, counted)
+    steps_each = (steps_apart and _whole(steps_apart / old)) or _steps_a_count(script, loop_file, loop, counted)
     # A counter that starts again in each epoch would never get to a longer interval.
     epoch = epoch_steps(script.whole) if script.whole.epochs > 1 else math.inf
     most = epoch if steps_each < epoch and starts_again(loop_file, loop, _names_in(counted)) else math.inf
@@ -76,6 +81,20 @@ def space_out(
     edit = (counter.making if counter else Edit()) + edit + after
     caveat = _STEERS if what == "eval" and spaced.steers() else ""
     return old, new, _unit(counted), replace(edit, cycle_steps=new * steps_each, caveat=caveat)
+
+
+def _whole(number: float) -> int | None:
+    return round(number) if abs(number - round(number)) < _MEASURED_WITHIN * number else None
+
+
+def _divides_a_sum_by_a_constant(file: File, guard: cst.If, interval: cst.CSTNode) -> bool:
+    """As in `log(total / 100)` and then `total = 0`, whose mean would be wrong with another interval."""
+    carried = {text(one) for one in targets(guard.body)}
+    summed = {text(one.target) for one in file.all(cst.AugAssign)}
+    follows = set() if literal(interval) is not UNKNOWN else {text(interval)}
+    divisions = [one for one in inside(guard.body, cst.BinaryOperation) if isinstance(one.operator, cst.Divide)]
+    sums = (one for one in divisions if mentions(one.left, carried))
+    return bool(carried & summed) and any(not (mentions(one, follows) or mentions(one.right, summed)) for one in sums)
 
 
 def _names_in(counted: cst.CSTNode) -> set[str]:

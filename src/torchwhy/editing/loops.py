@@ -43,7 +43,11 @@ def counter_of(script: Script, file: File, loop: Loop) -> Counter:
 def _own_counter(script: Script, file: File, loop: Loop) -> Counter:
     if not isinstance(loop, cst.For):
         raise NoEdit
-    over = _without_a_bar(file, loop.iter)
+    over, (_, made) = loop.iter, traced(script, file, loop.iter)
+    is_beside = made in file.parents and file.around(made, cst.FunctionDef) is file.around(loop, cst.FunctionDef)
+    if is_beside and isinstance(made, cst.Call) and file.is_named(made.func, "tqdm", "trange"):
+        over = made
+    over = _without_a_bar(file, over)
     if isinstance(over, cst.Call) and file.is_named(over.func, "enumerate") and isinstance(loop.target, cst.Tuple):
         name = loop.target.elements[0].value
         last = _last_index(script, file, over.args[0].value) if len(over.args) == 1 else None
@@ -134,7 +138,7 @@ class Ending:
         self._assigned = {text(one) for part in (loop.body, *(one for _, one in functions)) for one in targets(part)}
         changing = self._assigned | {text(one) for one in inside(getattr(loop, "target", cst.Pass()), cst.Name)}
         changing |= {one.name.value for _, function in functions for one in inside(function, cst.Param)} - {"self"}
-        if any(_mentions(test, changing) and not self._only_skips_the_first(test) for test in tests):
+        if any(mentions(test, changing) and not self._only_skips_the_first(test) for test in tests):
             raise NoEdit
         if inside(loop.body, cst.Return) or file.calls("exit", "quit", within=loop.body):
             raise NoEdit
@@ -145,7 +149,7 @@ class Ending:
         """For the last turn, where the work is sure to be reached in it."""
         if counter.last is None or self._jumps or self._counted != {counter.name}:
             return None
-        is_fixed = not _mentions(cst.parse_expression(f"{counter.name}, {counter.last}"), self._assigned)
+        is_fixed = not mentions(cst.parse_expression(f"{counter.name}, {counter.last}"), self._assigned)
         return f"{counter.name} == {counter.last}" if is_fixed else None
 
     def once_more(self, guarded: cst.CSTNode, work: Sequence[cst.BaseStatement], tests: Sequence[cst.CSTNode]) -> Edit:
@@ -190,7 +194,7 @@ class Ending:
         if not isinstance(jump, cst.Break) or condition is None or self._file.parents[condition] is not self._loop.body:
             return False
         is_plain = isinstance(condition.test, cst.Comparison) and condition.body in self._file.outwards(jump)
-        return is_plain and _mentions(condition.test, self._counted)
+        return is_plain and mentions(condition.test, self._counted)
 
     def _only_skips_the_first(self, test: cst.CSTNode) -> bool:
         match test:
@@ -200,5 +204,5 @@ class Ending:
         return text(test) in self._counted
 
 
-def _mentions(node: cst.CSTNode, names: set[str]) -> bool:
+def mentions(node: cst.CSTNode, names: set[str]) -> bool:
     return any(text(one) in names for one in walk(node) if isinstance(one, cst.Name | cst.Attribute))

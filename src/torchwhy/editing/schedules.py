@@ -14,6 +14,7 @@ from .file import UNKNOWN, NoEdit, keyword, literal, the
 from .guards import space_out
 from .intervals import accumulation, can_be_measured, epoch_steps, keeps_the_last, longer
 from .script import INSTANTIATE, Script
+from .spaced import SHOWS
 from .trainers import is_given, options_call, set_option
 from .values import entry, set_argument, source_of
 
@@ -51,9 +52,9 @@ def _is_the_scripts(script: Script, finding: Finding) -> bool:
     return not script.calls_at(at, "fit", "train", str(script.run.settings.get(Setting.CHECKPOINT_CALLBACK)))
 
 
-def _in_the_loop(script: Script, finding: Finding, what: str, times: int, seen: int | None) -> Made:
+def _in_the_loop(script: Script, finding: Finding, what: str, times: int, steps_apart: float | None) -> Made:
     least = _USUAL_LOG_INTERVAL if what == "logging" else 1
-    old, new, unit, edit = space_out(script, finding.location, what, times, least, seen)
+    old, new, unit, edit = space_out(script, finding.location, what, times, least, steps_apart)
     return _told(what, _every(old, unit), new, unit, edit)
 
 
@@ -75,13 +76,20 @@ def _logging(script: Script, finding: Finding) -> Made:
     return _told("logging", _every(now, "step"), new, "step", edit)
 
 
+def _logging_of_each_tensor(script: Script, finding: Finding) -> Made:
+    """A pass over the parameters may also be what the training relies on, as clipping is."""
+    if not script.calls_at(finding.location, *SHOWS):
+        raise NoEdit
+    return _in_the_loop(script, finding, "logging", _TIMES_FEWER_LOGS, None)
+
+
 def _recurring(what: str, script: Script, finding: Finding) -> Made:
     fix = finding.remedy
     if not isinstance(fix, SetOption) or not isinstance(schedule := fix.value, LessOften):
         raise NoEdit
     updates = max(1, round(schedule.steps_apart / accumulation(script.run)))
     if _is_the_scripts(script, finding):
-        return _in_the_loop(script, finding, what, schedule.times, updates if schedule.follows == "step" else None)
+        return _in_the_loop(script, finding, what, schedule.times, schedule.steps_apart)
     if script.framework.name == "transformers":
         option, edit = _in_arguments(script, what, schedule.times, updates)
     elif what == "save":
@@ -250,6 +258,7 @@ def _in_arguments(script: Script, what: str, times: int, updates: int | None) ->
 
 SCHEDULES: dict[str, Callable[[Script, Finding], Made]] = {
     "logging": _logging,
+    "parameter-scan": _logging_of_each_tensor,
     "checkpointing": lambda script, finding: _recurring("save", script, finding),
     "frequent-validation": lambda script, finding: _recurring("eval", script, finding),
 }

@@ -10,7 +10,7 @@ import libcst as cst
 
 from ..model import Location
 from ..probe.schema import Family, Origin, Phase, Setting, Work
-from .edit import Edit, insert_before, remove_item, remove_lines, spelt, together, unwrap
+from .edit import Edit, add_keyword, callee, insert_before, put, remove_item, remove_lines, spelt, together, unwrap
 from .file import UNKNOWN, File, NoEdit, inside, keyword, literal, positional, text, the
 from .imports import at_the_top, name_for
 from .intervals import epoch_steps
@@ -31,7 +31,7 @@ def _turn_off(script: Script, file: File, node: cst.Call | cst.Assign) -> Edit:
     if value is not None and literal(value) is False:
         return Edit()
     if value is not None and literal(value) is UNKNOWN:
-        return set_value(script, file, value, False, f"put False for {text(value)}")
+        return set_value(script, file, value, False, f"replace {text(value)} with False")
     if isinstance(statement, cst.With):
         return unwrap(file, statement, f"remove `with {text(node)}:`")
     condition = file.parents.get(file.parents[statement])
@@ -170,6 +170,14 @@ def _loader(name: str, script: Script, value: object, _at: Location | None) -> E
         prefix = script.framework.arguments[name][0].removesuffix(name)
     else:
         edit, prefix = set_argument(script, site, name, value, now, _LOADER_POSITIONS.get(name, 99)), ""
+    count = keyword(site.call, f"{prefix}num_workers")
+    if name == "persistent_workers" and edit.rewrites and isinstance(count, cst.Name | cst.Attribute | cst.Subscript):
+        code, given = f"{text(count)} > 0", keyword(site.call, prefix + name)  # A loader refuses it with no workers.
+        if given or not any(one.star for one in site.call.args):
+            words = f"pass {prefix}{name}={code} to {callee(site.call)}"
+            edit = (
+                put(site.file, given, code, words) if given else add_keyword(site.file, site.call, prefix + name, code)
+            )
     if (name, value) == ("num_workers", 0):  # Which a loader refuses to have beside these.
         for other in (f"{prefix}persistent_workers", f"{prefix}prefetch_factor"):
             if (given := keyword(site.call, other)) and not inside(given, cst.Comparison):

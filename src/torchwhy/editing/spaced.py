@@ -6,7 +6,7 @@ import libcst as cst
 
 from ..model import Location
 from ..probe.schema import Phase
-from .file import File, inside, literal, text, walk
+from .file import File, argument, inside, literal, text, walk
 from .script import Script
 from .values import Placed
 
@@ -67,9 +67,18 @@ class Spaced:
         """Whether the loop, or what follows it, may use a file that would no longer be saved in each turn."""
         outermost = [one for one in file.outwards(loop) if isinstance(one, cst.For | cst.While)][-1]
         start, scope = file.lines(outermost)[0], file.around(loop, cst.FunctionDef)
-        calls = [one for one in file.all(cst.Call) if file.around(one, cst.FunctionDef) is scope]
-        later = self._reached([(file, one) for one in calls if file.lines(one)[0] >= start])
-        return any(file.calls(*_USE_SAVED_FILES, within=part) for file, part in later)
+        calls = (one for one in file.all(cst.Call) if file.around(one, cst.FunctionDef) is scope)
+        later = [(file, one) for one in calls if file.lines(one)[0] >= start]
+        users = self._reached([(file, loop)] if self._saves_to_one_file(file, outermost) else later)
+        return any(file.calls(*_USE_SAVED_FILES, within=part) for file, part in users)
+
+    def _saves_to_one_file(self, file: File, loop: cst.CSTNode) -> bool:
+        """Then the last save, which is kept, is all that there is after the loop."""
+        saves = [
+            site.call for site in self._script.calls_at(self._at, "torch.save") if loop in file.outwards(site.call)
+        ]
+        path = argument(saves[0], "f", 1) if saves else None
+        return path is not None and {text(one) for one in targets(loop)}.isdisjoint(map(text, walk(path)))
 
     def steers(self) -> bool:
         """Whether a validation's result is compared, or is used afterwards for more than showing it."""

@@ -59,9 +59,7 @@ class Fixer:
     def _expected_s(self, job: RecordedJob, edits: Sequence[Candidate], brief: bool, pairs: int = 0) -> float:
         """For so many pairs of runs, or else for the fewest that can prove a gain."""
         planned = plan_for_edits(job, edits, job.steps, self._in_turns, brief)
-        if planned is None:
-            return 0.0
-        return 2 * (pairs or planned.pairs) * job.process_s(planned.steps_a_process) * self._slowness
+        return planned.seconds(job) * (pairs / planned.pairs or 1) * self._slowness if planned else 0.0
 
     def warn(self, *warnings: str) -> None:
         self.repair = replace(self.repair, warnings=(*self.repair.warnings, *warnings))
@@ -74,6 +72,7 @@ class Fixer:
             self._record_again(bench)
         self._find_candidates()
         while candidate := self._next_candidate():
+            self._tried.add(candidate.change)
             say(candidate.title)
             experiment = self._try(bench, candidate)
             self.repair = replace(self.repair, experiments=(*self.repair.experiments, experiment))
@@ -108,19 +107,17 @@ class Fixer:
             self._causes_met = {one.cause for one in self._offered}
 
     def _next_candidate(self) -> Candidate | None:
-        for candidate in (one for one in self._offered if one.change not in self._tried):
-            self._tried.add(candidate.change)
-            if not (reason := self._why_not_try(candidate)):
-                return candidate
-            self.repair = replace(self.repair, untried=(*self.repair.untried, reason))
-        return None
+        """One that there seemed to be no time for may fit later, once the job is faster."""
+        left = {one.change: (one, self._why_not_try(one)) for one in self._offered if one.change not in self._tried}
+        self.repair = replace(self.repair, untried=tuple(f"{one.title} {why}" for one, why in left.values() if why))
+        return next((one for one, why in left.values() if not why), None)
 
     def _why_not_try(self, candidate: Candidate) -> str:
         if candidate.caveat and not self._allow_different:
-            return f"{candidate.change}, which needs --allow different. {candidate.caveat}"
+            return f"{candidate.caveat} That needs --allow different."
         if candidate.compiles and candidate.at_stake_s * self._planned_steps() < _LEAST_COMPILE_S:
-            return f"{candidate.change}, which cannot earn back its compiling in {self._recorded_steps()}."
-        return "" if self._has_time(candidate) else f"{candidate.change}, which needs a larger --budget."
+            return f"It cannot earn back its compiling in {self._recorded_steps()}."
+        return "" if self._has_time(candidate) else "That needs a larger --budget."
 
     def _planned_steps(self) -> float:
         """Of the user's own run, where that went to its end."""

@@ -23,7 +23,10 @@ _MOST_PAIRS = 20
 _RUN_S = 3.0
 _FEWEST_STEPS_A_RUN = 10
 _CYCLES_A_RUN = 2
-_BLOCKS_A_RUN = 5
+_BRIEF_CYCLE_S = 1.0
+# The first of these is taken that is about as quick as any.
+_BLOCKS_A_RUN = (5, 3, 2)
+_AS_QUICK = 1.2
 _TURN_S = 0.1
 # A stopped worker's wait for a disk or a network runs on, which may gain it half a batch in each turn.
 _STEPS_A_TURN_A_WORKER = 10
@@ -56,6 +59,9 @@ class Plan:
     @property
     def steps_a_process(self) -> int:
         return steps_through(self.warm_up, 2 * self.pairs if self.method == "blocks" else self.blocks_a_run, self.steps)
+
+    def seconds(self, job: RecordedJob) -> float:
+        return self.processes * job.process_s(self.steps_a_process)
 
 
 def steps_through(warm_up: int, blocks: int, steps: int) -> int:
@@ -92,29 +98,34 @@ def plan(run: Run, steady: Steady, options: Sequence[Option], available: float, 
 def plan_for_edits(
     job: RecordedJob, edits: Sequence[Candidate], available: float, in_turns: bool, brief: bool
 ) -> Plan | None:
-    """A `brief` one waits for no long cycle but the edits' own, and gets several pairs from two runs in turns."""
+    """A `brief` one is to try the last of the edits. It waits for no long cycle but that edit's own."""
     steady = job.steady
     step_s, spare = steady.seconds / steady.steps, int(min(available, 1e9)) - steady.warmup_steps - 1
-    own = [one.cycle_steps for one in edits if one.cycle_steps]
+    own = [one.cycle_steps for one in (edits[-1:] if brief else edits) if one.cycle_steps]
     if max(own, default=0) >= spare:
         return None
-    longest = max([(_RUN_S if brief else _LONGEST_CYCLE_S) / step_s, *own])
-    cycles = [
-        (steps, share) for kind, steps, share in _cycles(job.run, steady) if share >= _SIZEABLE or kind == "epoch"
-    ]
-    covered = [1, *own, *(steps for steps, _ in cycles if steps <= min(longest, spare - 1))]
-    cycle = math.lcm(*covered) if math.lcm(*covered) <= min(longest, spare - 1) else max(covered)
+    longest = min(spare - 1, max([(_BRIEF_CYCLE_S if brief else _LONGEST_CYCLE_S) / step_s, *own]))
+    recurring = _cycles(job.run, steady)
+    cycles = [(steps, share) for kind, steps, share in recurring if share >= _SIZEABLE or kind == "epoch"]
+    covered = [1, *own, *(steps for steps, _ in cycles if steps <= longest)]
+    cycle = math.lcm(*covered) if math.lcm(*covered) <= longest else max(covered)
     missed = [share for steps, share in cycles if steps not in covered]
     workers = max([job.run.settings.get(Setting.LOADER_NUM_WORKERS) or 0, *(one.workers for one in edits)])
     turn = max(math.ceil(_TURN_S / step_s), _STEPS_A_TURN_A_WORKER * workers) if in_turns else 0
-    wanted = max(_FEWEST_STEPS_A_RUN, _RUN_S / step_s)
-    blocks = max(1, min(_BLOCKS_A_RUN, min(round(wanted), spare) // (max(cycle, turn) + 1))) if brief and turn else 1
-    steps = cycle * min(math.ceil(wanted / blocks / cycle), (spare // blocks - 1) // cycle) or spare - 1
-    # The original has to be seen to repeat itself, which takes two.
-    pairs = max(2, math.ceil(FEWEST_PAIRS / blocks))
     compiles, steps_alone = any(one.compiles for one in edits), bool(missed and not own)
-    planned = Plan("runs", pairs, steady.warmup_steps, steps, steps_alone, blocks, turn, compiles, sum(missed))
-    return planned if blocks * steps >= 3 else None
+
+    def with_blocks(blocks: int) -> Plan:
+        wanted = max(max(_FEWEST_STEPS_A_RUN, _RUN_S / step_s) / blocks, turn * (blocks > 1))
+        steps = cycle * min(math.ceil(wanted / cycle), (spare // blocks - 1) // cycle)
+        # The original has to be seen to repeat itself, which takes two.
+        pairs = max(2, math.ceil(FEWEST_PAIRS / blocks))
+        return Plan("runs", pairs, steady.warmup_steps, steps, steps_alone, blocks, turn, compiles, sum(missed))
+
+    # Blocks can be paired only if their runs take turns within each.
+    split = [one for one in map(with_blocks, _BLOCKS_A_RUN) if brief and 0 < turn <= one.steps]
+    plans = [one for one in (*split, with_blocks(1)) if one.blocks_a_run * one.steps >= 3]
+    quickest_s = min((one.seconds(job) for one in plans), default=0.0)
+    return next((one for one in plans if one.seconds(job) <= _AS_QUICK * quickest_s), None)
 
 
 def steps_to_diagnose(job: RecordedJob) -> int:

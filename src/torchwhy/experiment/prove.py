@@ -81,7 +81,7 @@ class Prover:
         code, variant = self.code, self.job.variant
         assert code is not None
         files = ", ".join(os.path.relpath(path, variant.directory) for path in {**code.base, **code.new})
-        experiment = Experiment(None, code.name, "failed", f"{'Apply' if code.new else 'Keep'} {code}: {files}.")
+        experiment = Experiment(None, code.name, "failed", f"{'Apply' if code.new else 'Keep'} {code}, in {files}.")
         return self._measured(experiment, bench, replace(variant, edits=code.base), replace(variant, edits=code.new))
 
     def _measured(self, experiment: Experiment, bench: Bench, base: Variant, new: Variant) -> Experiment:
