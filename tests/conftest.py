@@ -40,13 +40,14 @@ inspection._MOST_ADDED_S = 600.0
 SLOWEST_FILES = (
     "test_prove.py", "test_gpu_loops.py", "test_run_command.py", "test_ranks.py", "test_faults_processes.py",
     "test_lightning.py", "test_real_causes.py", "test_docs.py", "test_other_trainers.py", "test_race.py",
-    "test_real_facts.py", "test_gpu_sound_loops.py", "test_gpu_ranks.py", "test_gpu_trainers.py",
+    "test_real_facts.py", "test_gpu_sound_loops.py", "test_gpu_ranks.py", "test_gpu_trainers.py", "test_stalls.py",
+    "test_memory.py", "test_log_to.py",
 )  # fmt: skip
 # These diagnose real jobs by the wall clock, which a burst of other work can upset. Tests of safety get one try.
 WALL_CLOCK_FILES = (
     "test_real_causes.py", "test_real_facts.py", "test_real_owners.py", "test_real_waste.py", "test_threads.py",
     "test_ranks.py", "test_gpu_loops.py", "test_gpu_sound_loops.py", "test_gpu_trainers.py", "test_gpu_ranks.py",
-    "test_gpu_stand_in.py", "test_sharded.py",
+    "test_gpu_stand_in.py", "test_sharded.py", "test_stalls.py", "test_memory.py", "test_attach.py", "test_log_to.py",
 )  # fmt: skip
 
 

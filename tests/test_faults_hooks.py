@@ -193,6 +193,7 @@ PRIVATE = [
     (plain, "torch.nn.Module._call_impl", {"model inputs"}),
     (plain, "torch.jit._builtins._get_builtin_table", set()),
     (plain, "torch.utils.data._utils.fetch._BaseDatasetFetcher", set()),
+    (plain, "torch.utils.data._utils.signal_handling._set_worker_signal_handlers", set()),
     (plain, "torch.utils.data.dataloader._BaseDataLoaderIter", {"fetches", "loader settings"}),
     (plain, "torch.utils.data.dataloader._MultiProcessingDataLoaderIter", set()),
     (plain, "torch.utils.data.dataloader._MultiProcessingDataLoaderIter._shutdown_workers", set()),

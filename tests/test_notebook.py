@@ -32,7 +32,13 @@ def cell(tmp_path_factory):
 
     def execute(code):
         messages = []
-        client.execute_interactive(code, output_hook=lambda message: messages.append(message["content"]), timeout=180)
+
+        def take(message):
+            messages.append(message["content"])
+            if "interrupt me" in message["content"].get("text", ""):
+                manager.interrupt_kernel()
+
+        client.execute_interactive(code, output_hook=take, timeout=180)
         shown = [content.get("data") or content["ename"] for content in messages if {"data", "ename"} & set(content)]
         return shown[0] if len(shown) == 1 else shown
 
@@ -55,3 +61,19 @@ def test_results_display_themselves_and_recording_can_be_repeated(cell):
     assert "Nothing has been recorded yet" in cell("torchwhy.record()")["text/plain"]
     state = "[one.result.steps for one in (fast, broken, slow)], torch.autograd.backward is untouched"
     assert cell(state)["text/plain"] == "([30, 30, 30], True)"
+
+
+def test_the_magic_shows_a_report_when_a_cell_is_run_again_or_interrupted(cell):
+    assert cell("%load_ext torchwhy") == [] and cell(DEFINITIONS) == []
+    for _ in range(2):
+        report, value = cell("%%torchwhy\n\ntrain(0.01)\nanswer = 6 * 7\nanswer")
+        assert "30 steps" in report["text/plain"] and value["text/plain"] == "42"
+        assert "while time.perf_counter() &lt; end: pass" in report["text/html"]
+    endless = "weight = torch.ones(1, requires_grad=True)\nfor step in range(10**9):\n    time.sleep(0.01)\n"
+    endless += "    weight.backward()\n    if step == 40: print('interrupt me', flush=True)"
+    report, error = cell(f"%%torchwhy --no-inspect\n{endless}")
+    assert error == "KeyboardInterrupt" and "KeyboardInterrupt" in report["text/plain"]
+    assert ".py:4   time.sleep(0.01)" in report["text/plain"]
+    assert cell("%%torchwhy\nno python") == "SyntaxError" and cell("%%torchwhy --fast\nanswer = 0") == []
+    assert "No training step" in cell("%%torchwhy\npass")["text/plain"]
+    assert cell("answer, torch.autograd.backward is untouched")["text/plain"] == "(42, True)"

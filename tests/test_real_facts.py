@@ -137,7 +137,8 @@ def test_memory_is_counted():
         time.sleep(0.02)  # Much shorter steps share a window, and the last third would have too few readings.
 
     run = train(tiny(), batches(90), after_backward=keep_a_tensor, seconds=60)
-    assert any("Memory grew" in warning for warning in run.warnings)
+    (finding,) = [finding for finding in run.findings if finding.cause == "memory-growth"]
+    assert "`kept`" in finding.evidence and finding.location.source.startswith("kept.append(")
 
 
 def test_usable_cores_follow_the_cgroup_quota():

@@ -19,6 +19,10 @@ ONLY_IN_COMPARISONS = {"changed-setting", "dataset-size", "unequal-work"}
 CUDA = {"device": "cuda"}
 
 
+# These take no share of the time, and have test files of their own.
+ALARMS = {"memory-growth", "stalled"}
+
+
 class Case(NamedTuple):
     make: Any
     """Given the percentage of the time that is at stake, and the trainer."""
@@ -316,7 +320,7 @@ def usual_trainer(cause):
 
 
 def test_every_cause_has_a_case():
-    assert CASES.keys() | ONLY_IN_COMPARISONS == all_causes()
+    assert CASES.keys() | ONLY_IN_COMPARISONS | ALARMS == all_causes()
 
 
 @pytest.mark.parametrize("cause", CASES)

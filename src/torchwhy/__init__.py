@@ -38,6 +38,11 @@ _HOMES = {
 notebook.register()
 
 
+def load_ipython_extension(_shell: object) -> None:
+    """For `%load_ext torchwhy`."""
+    notebook.register()
+
+
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:

@@ -2,18 +2,30 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 from . import readers, rules
 from .errors import TorchwhyError
 from .launch import newest_recording
 from .model import Comparison, Run
+from .model.recent import Recent
+from .readers.recording.reading import EarlierPart, LastPart
 
 Source = str | os.PathLike[str]
 
 
 def load_all(source: Source | None = None) -> list[Run]:
     return [rules.diagnose(run) for run in readers.read(newest_recording() if source is None else os.fspath(source))]
+
+
+def load_last(source: Source | None, seconds: float) -> Run:
+    """The last part of a recording, and how it differs from the rest."""
+    place = newest_recording() if source is None else os.fspath(source)
+    run = rules.diagnose(readers.read_part(place, LastPart(seconds)))
+    if not run.steps_before:
+        return replace(run, recent=Recent(0.0))
+    return rules.with_change(run, rules.diagnose(readers.read_part(place, EarlierPart(seconds))))
 
 
 def load(source: Source | None = None) -> Run:

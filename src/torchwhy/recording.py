@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from types import TracebackType
@@ -13,10 +14,12 @@ from .errors import TorchwhyError
 from .launch import create_folder
 from .launch.folder import attempt_folder
 from .launch.leftovers import unfinished_reruns
+from .live import sentry
 from .model import Finding, Run
 from .probe import records
 from .probe.interrupts import ignoring
 from .probe.session import Session
+from .probe.waiting import chosen_limit_s
 from .readers.recording.folder import read_part
 from .report import formats
 
@@ -26,6 +29,12 @@ def active_session() -> Session | None:
     launched = sys.modules.get(f"{records.LAUNCHED_PACKAGE}.session")
     session: Session | None = (launched and launched.Session.active) or Session.active
     return session
+
+
+def _say(text: str) -> None:
+    """Not through `sys.stderr`, whose lock a thread that hangs may hold."""
+    with ignoring(OSError):
+        os.write(2, os.fsencode(unstyle(text)))
 
 
 class Recording:
@@ -42,6 +51,7 @@ class Recording:
         self._file: Path | None = None
         self._windows = range(0)
         self._run: Run | None = None
+        self._watch = ExitStack()
 
     def __enter__(self) -> "Recording":
         if self._file is not None:
@@ -51,12 +61,12 @@ class Recording:
         session = active_session()
         if session is None:
             for warning in unfinished_reruns():  # Not through `warnings`, which a script can turn into errors.
-                with ignoring(OSError):
-                    os.write(2, os.fsencode(f"torchwhy: {warning}\n"))
+                _say(f"torchwhy: {warning}\n")
             folder, _ = create_folder(self._chosen, [sys.executable, *sys.argv])
             session = Session(str(folder), inspect=self._inspect)
             session.start()
             self._owns_session = True
+            self._watch.enter_context(sentry.watching(folder, chosen_limit_s(), _say))
         else:
             # A second set of hooks would time the first, so this becomes a view of the recording under way.
             session.recorder.claim()
@@ -74,6 +84,7 @@ class Recording:
             self._session.recorder.note_failure(error)
             if self._owns_session:
                 self._session.finish()
+                self._watch.close()
             elif self._operators:
                 self._session.operators.conclude()
             self._catch_up()

@@ -38,10 +38,6 @@ def counter_growth(windows: Sequence[Window], name: str) -> float | None:
     return values[-1] - values[0] if len(values) > 1 else None
 
 
-def stage_that_grew_most(windows: Sequence[Window], name: str) -> list[Window]:
-    return max(by_stage(windows).values(), key=lambda stage: counter_growth(stage, name) or 0.0, default=[])
-
-
 def counted_steps(windows: Sequence[Window], name: str) -> int:
     """The steps that `counter_growth` covers."""
     return sum(window.steps for window in _covered_by_growth(windows, name))

@@ -9,6 +9,7 @@ from ..model.run import by_phase
 
 # The first step allocates and loads lazily, and the probe looks closely at the loop from the second to the third.
 _ALWAYS_WARM_UP = 3
+_STEPS_TO_BE_WARM = 8
 _SLOWER = 1.5
 _SETTLED_WINDOWS = 3
 
@@ -22,7 +23,8 @@ def split(run: Run) -> TrainingWindows:
     training = [window for window in run.windows if window.steps and not (window.unfinished or window.set_aside)]
     # Each stage has its own. A race borrows only steady windows.
     stages = by_stage(window for window in training if not window.borrowed).values()
-    warm_up = [window for windows in stages for window in windows[: _warm_up_windows(windows)]]
+    is_warm = run.attached or run.steps_before >= _STEPS_TO_BE_WARM
+    warm_up = [window for windows in list(stages)[is_warm:] for window in windows[: _warm_up_windows(windows)]]
     early = set(map(id, warm_up))
     return TrainingWindows(warm_up, [window for window in training if id(window) not in early])
 

@@ -7,6 +7,7 @@ import click
 from ..errors import TorchwhyError
 from ..launch.leftovers import unfinished_reruns
 from ..version import __version__
+from .attach import attach
 from .causes import causes
 from .demo import demo
 from .diff import diff
@@ -17,6 +18,7 @@ from .prove import prove
 from .race import race
 from .report import report
 from .run import run
+from .watch import watch
 
 
 class _Commands(click.Group):
@@ -35,7 +37,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, report, diff, race, prove, fix, export, causes, demo],
+    commands=[run, report, watch, attach, diff, race, prove, fix, export, causes, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="torchwhy")

@@ -1,4 +1,3 @@
-import math
 import shlex
 import sys
 from dataclasses import replace
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..errors import TorchwhyError
-from .output import as_typed, complain, file_option, format_option, protect_sources, show, write
+from .output import as_seconds, as_typed, complain, file_option, format_option, protect_sources, show, write
 from .reruns import (
     agreed,
     announce,
@@ -26,23 +25,11 @@ if TYPE_CHECKING:
     from ..experiment.fixing import Fixer
     from ..model.repair import Repair
 
-_UNITS_S = {"s": 1, "m": 60, "h": 3600}
-
-
-def _seconds(_context: click.Context, _option: click.Parameter, text: str) -> float:
-    try:
-        seconds = float(text[:-1]) * _UNITS_S[text[-1]]
-    except (ValueError, LookupError):
-        seconds = 0.0
-    if not 0 < seconds < math.inf:
-        raise click.BadParameter("it must be a time such as 90s, 10m or 1h.")
-    return seconds
-
 
 @click.command(short_help="Find edits that make it faster, prove them, and write a patch.")
 @click.argument("recording", required=False, shell_complete=complete_path)
 @click.option(
-    "--budget", default="10m", show_default=True, callback=_seconds, metavar="TIME", help="Take about so long."
+    "--budget", default="10m", show_default=True, callback=as_seconds, metavar="TIME", help="Take about so long."
 )
 @click.option(
     "--allow",

@@ -1,5 +1,6 @@
 """Options and printing that the commands share."""
 
+import math
 import os
 import shlex
 import sys
@@ -12,6 +13,7 @@ from ..launch.leftovers import short
 from ..probe import records
 from ..report.layout import printable
 
+_UNITS_S = {"s": 1, "m": 60, "h": 3600}
 _FORMS_BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "md", ".json": "json"}
 
 
@@ -20,6 +22,18 @@ def _choose_form(context: click.Context, _option: click.Parameter, given: str | 
     if given == "html" and not isinstance(file, Path) and sys.stdout.isatty():
         raise click.UsageError("HTML is for a browser, so name a file for it, as in: -o report.html")
     return given or _FORMS_BY_SUFFIX.get(file.suffix.lower() if isinstance(file, Path) else "", "text")
+
+
+def as_seconds(_context: click.Context | None, _option: click.Parameter | None, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        seconds = float(text[:-1]) * _UNITS_S[text[-1]]
+    except (ValueError, LookupError):
+        seconds = 0.0
+    if not 0 < seconds < math.inf:
+        raise click.BadParameter("it must be a time such as 90s, 10m or 1h.")
+    return seconds
 
 
 format_option = click.option(
@@ -43,9 +57,8 @@ def protect_sources(file: Path | None, *sources: str | None) -> None:
     if file is None or not file.exists():
         return
     paths = (Path(name) for source in sources if source for name in (source, source.rpartition("#")[0] or source))
-    of_recording = any(
-        map(file.match, (records.MANIFEST, records.PROCESS_FILES, records.WORKER_FILES, records.PROOF_FILES))
-    )
+    kinds = (records.MANIFEST, records.PROCESS_FILES, records.WORKER_FILES, records.PROOF_FILES, records.STALL_FILES)
+    of_recording = any(map(file.match, kinds))
     if of_recording or any(path.exists() and path.samefile(file) for path in paths):
         raise TorchwhyError(f"{file} is a source, and is never overwritten: name another file for the output.")
 
@@ -72,7 +85,9 @@ def show(text: str, file: Path | None = None, err: bool = False) -> None:
         text.encode(encoding)
     except UnicodeError:
         text = (
-            text.translate(str.maketrans("█▏▎▍▌▋▊▉·…×–→", "#   ####|~x->")).encode(encoding, "replace").decode(encoding)
+            text.translate(str.maketrans("█▏▎▍▌▋▊▉·…×–→▁▂▃▄▅▆▇", "#   ####|~x->__--=##"))
+            .encode(encoding, "replace")
+            .decode(encoding)
         )
     try:
         click.echo(text, nl=False, err=err, color=False if os.environ.get("NO_COLOR") else None)

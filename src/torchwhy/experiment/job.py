@@ -55,6 +55,8 @@ def job_of(run: Run, line: str | None, steps: int | None) -> RecordedJob:
     """`line` stands in for the recorded command, and runs in the current directory."""
     if run.imported:
         raise TorchwhyError(f"{run.name} is another profiler's report. prove needs a recording from `torchwhy run`.")
+    if run.attached:
+        raise TorchwhyError(f"{run.name} was sampled by `attach`. prove needs a recording from `torchwhy run`.")
     if not run.trains:
         raise TorchwhyError(
             "Nothing was trained in this recording, and prove times training steps. Use `torchwhy race`."

@@ -5,13 +5,13 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from ..errors import TorchwhyError
-from ..probe import records
+from ..probe import machine, records
 from . import slurm
 from .folder import create_folder, discard_folder, write_manifest
 from .signals import Relay
@@ -19,6 +19,7 @@ from .signals import Relay
 _POLL_S = 0.05
 _OTHER_RANKS_WAIT_S = 5.0
 _SLOW_POLL_S = 0.5
+_RECENT_S = 20.0
 
 
 @dataclass(frozen=True)
@@ -42,17 +43,19 @@ def record_command(
     variables: Mapping[str, str] | None = None,
     longest_s: float | None = None,
     must_stop: Callable[[int], bool] | None = None,
+    meanwhile: Callable[[Path], AbstractContextManager[object]] = nullcontext,
 ) -> Outcome:
     """The command shares our standard streams, unless `output` is given to take what it prints.
 
     Such a command runs for our sake and not the user's, so a signal ends it at once, before it can save anything.
-    So does `must_stop`, which is asked often, with the command's pid.
+    So does `must_stop`, which is asked often, with the command's pid. `meanwhile` is given the folder.
     """
     child = Child(command, folder, steps, output, variables, longest_s, must_stop)
     with Relay() as relay:
         child.start()
-        while not (outcome := child.look(relay)):
-            time.sleep(_POLL_S)
+        with meanwhile(child.folder):
+            while not (outcome := child.look(relay)):
+                time.sleep(_POLL_S)
     return outcome
 
 
@@ -69,11 +72,12 @@ class Child:
         longest_s: float | None,
         must_stop: Callable[[int], bool] | None,
     ) -> None:
-        self._folder, self._manifest = create_folder(folder, command)
+        self.folder, self._manifest = create_folder(folder, command)
         self._command, self._output, self._longest_s, self._must_stop = command, output, longest_s, must_stop
-        self._environment = _environment(self._folder, steps or 0, variables or {})
+        self._environment = _environment(self.folder, steps or 0, variables or {})
         self._is_rerun = records.ENV_VAULT in self._environment
-        self._limit = _Limit(self._folder) if steps else None
+        self._limit = _Limit(self.folder) if steps else None
+        self._kills = _KillsForMemory()
         self._look_every_s = 0 if self._is_rerun else _SLOW_POLL_S
 
     def start(self, leads_a_group: bool = False) -> None:
@@ -92,13 +96,14 @@ class Child:
                 preexec_fn=os.setpgrp if leads_a_group else None,
             )
         except OSError as error:
-            discard_folder(self._folder, self._manifest)
+            discard_folder(self.folder, self._manifest)
             raise TorchwhyError(f"Cannot start {self._command[0]}: {error.strerror}.") from None
         self.pid = self._process.pid
 
     def look(self, relay: Relay) -> Outcome | None:
         """End it if it has to be ended. None while it goes on."""
         stopped = timed_out = unguarded = False
+        self._kills.look()
         if self._process.poll() is None:
             timed_out, unguarded = time.time() > self._deadline, self._has_lost_the_probe() and self._is_rerun
             is_unwanted = timed_out or unguarded or (self._output and relay.received)
@@ -108,13 +113,15 @@ class Child:
                     return None
             self.end()
         status = 0 if stopped else self._process.returncode
-        _note_end(self._folder, {**self._manifest, "pid": self.pid, "ended": time.time(), "exit_status": status})
-        return Outcome(self._folder, status, stopped, tuple(relay.received), timed_out, unguarded)
+        if status and self._kills.were_recent():
+            self._manifest["killed_for_memory"] = True
+        _note_end(self.folder, {**self._manifest, "pid": self.pid, "ended": time.time(), "exit_status": status})
+        return Outcome(self.folder, status, stopped, tuple(relay.received), timed_out, unguarded)
 
     def _has_lost_the_probe(self) -> bool:
         if time.time() > self._look_at and not self._manifest.get("lost_python"):
             self._look_at = time.time() + self._look_every_s
-            if _escapes_the_probe(self._process, self._folder):
+            if _escapes_the_probe(self._process, self.folder):
                 self._manifest["lost_python"] = True
         return "lost_python" in self._manifest
 
@@ -142,6 +149,22 @@ def _note_end(folder: Path, manifest: dict[str, Any]) -> None:
         if "member" not in manifest:  # The other launchers of a job may not have seen them yet.
             for marker in folder.glob(records.STOP_FILES):
                 marker.unlink()
+
+
+class _KillsForMemory:
+    """The kernel only counts them, so one is taken for the command's if it came just before its end."""
+
+    def __init__(self) -> None:
+        self._earlier = self._later = machine.kills_for_memory()
+        self._due = time.monotonic() + _RECENT_S
+
+    def look(self) -> None:
+        if time.monotonic() > self._due:
+            self._earlier, self._later = self._later, machine.kills_for_memory()
+            self._due = time.monotonic() + _RECENT_S
+
+    def were_recent(self) -> bool:
+        return machine.kills_for_memory() > self._earlier
 
 
 class _Limit:

@@ -25,10 +25,10 @@ from .members import MEMBER_FILES, is_open_to, join, member_file, read_manifest
 HOME = Path(".torchwhy")
 
 
-def create_folder(chosen: Path | None, command: Sequence[str]) -> tuple[Path, dict[str, Any]]:
+def create_folder(chosen: Path | None, command: Sequence[str], alone: bool = False) -> tuple[Path, dict[str, Any]]:
     """Make the folder, or a new one under `HOME`, and give its absolute path and its first manifest.
 
-    The members of one job share a folder.
+    The members of one job share a folder, unless this one is `alone`.
     """
     masked = mask_command(command)
     if not os.path.isdir(os.curdir) or not os.stat(os.curdir).st_nlink:
@@ -44,7 +44,7 @@ def create_folder(chosen: Path | None, command: Sequence[str]) -> tuple[Path, di
         "host": platform.node(),
         **slurm.attempt(),
     }
-    job = current_job(command)
+    job = None if alone else current_job(command)
     try:
         if job is not None:
             stem = f"{_file_name(name_of(masked))}-job-{job.label}"

@@ -86,14 +86,22 @@ def gathers_report(folder: Path) -> bool:
     in_order = sorted(members.values(), key=lambda one: one.get("member", math.inf))
     # The last replacement reports too, since it may be the first member that was lost.
     reporters = [*in_order[:1], *(one for one in in_order[-1:] if one.get("replacement"))]
-    if reporters and (platform.node(), os.getpid()) not in [
-        (one.get("host"), one.get("launcher")) for one in reporters
-    ]:
+    if reporters and not any(map(_is_this_launcher, reporters)):
         return False
     running, deadline = list(members), time.monotonic() + _OTHER_MEMBERS_WAIT_S
     while (running := [path for path in running if "ended" not in read_manifest(path)]) and time.monotonic() < deadline:
         time.sleep(0.1)
     return True
+
+
+def watches_for_stalls(folder: Path) -> bool:
+    """Of the launchers that share a folder only the first does, since it has to read every rank's file."""
+    first = min(folder.glob(MEMBER_FILES), key=lambda path: (len(path.name), path.name), default=None)
+    return first is None or _is_this_launcher(read_manifest(first))
+
+
+def _is_this_launcher(manifest: dict[str, Any]) -> bool:
+    return (platform.node(), os.getpid()) == (manifest.get("host"), manifest.get("launcher"))
 
 
 def holds_first_member(folder: Path) -> bool:

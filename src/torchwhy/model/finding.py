@@ -31,3 +31,5 @@ class Finding:
     proof: str | None = None
     """What an experiment with the fix showed, in words."""
     remedy: Fix | None = field(default=None, repr=False, compare=False)
+    is_alarm: bool = field(default=False, repr=False)
+    """Whether it is about a threat to the job, and has no price."""

@@ -7,7 +7,10 @@ from .experiment import Experiment
 from .finding import Finding, Location
 from .frame import Frame as Frame
 from .inspection import Inspection
+from .memory import Census, WorkerMemory
 from .rank import Lateness, Rank
+from .recent import Recent
+from .stall import Stall
 
 PHASES: tuple[str, ...] = tuple(phase for name, phase in vars(Phase).items() if name.isupper())
 MODEL_PHASES = (Phase.ROLLOUT, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER, Phase.GRAPH)
@@ -333,6 +336,26 @@ class Run:
     """The share of the steady time in which a GPU had this process's work to do, apart from waits for other ranks."""
     host_phases: Mapping[str, float] = field(default_factory=dict)
     """Beside `device_phases`: the host's seconds per steady step in each phase, with its waits for the device."""
+    stalls: tuple[Stall, ...] = ()
+    """Oldest first."""
+    censuses: tuple[Census, ...] = field(default=(), repr=False)
+    worker_memory: WorkerMemory = field(default=WorkerMemory(), repr=False)
+    killed_for_memory: bool = False
+    """Whether the kernel counted such a kill while the command ran."""
+    attached: bool = False
+    """Whether it was sampled from outside, by `attach`."""
+    steps_before: int = 0
+    """Those that are left out, where this is only the last part of a run."""
+    recent: Recent | None = None
+
+    @property
+    def counts_steps(self) -> bool:
+        return self.work.get(Work.COUNTS_STEPS) is not False
+
+    @property
+    def slowdowns(self) -> tuple[Finding, ...]:
+        """The findings that are about the time of the steps."""
+        return tuple(finding for finding in self.findings if not finding.is_alarm)
 
     @property
     def observations(self) -> Mapping[str, Any]:

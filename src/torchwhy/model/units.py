@@ -51,3 +51,8 @@ def setting(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value)) or "none"
     return f"{value:,}" if type(value) is int else "unset" if value is None else str(value) or '""'
+
+
+def ending(status: int) -> str:
+    """How a process ended."""
+    return f"died of signal {-status}" if status < 0 else f"exited with status {status}"

@@ -7,12 +7,11 @@ import sys
 import tokenize
 from functools import lru_cache
 from types import CodeType, FrameType, ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from .installed import is_installed
 from .interrupts import ignoring
 from .masking import mask_source
-from .writer import Writer
 
 PROBE_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 
@@ -20,11 +19,16 @@ _STANDARD_LIBRARY = os.path.dirname(os.path.abspath(os.__file__)) + os.sep
 _TORCH = ("torch", "torch.nn", "torch.nn.functional")
 # A library starts this as a script, to run the user's functions in.
 _RAYS_WORKER = os.path.join("ray", "_private", "workers", "default_worker.py")
+_AROUND_THE_SCRIPT = ("torchwhy/profiler.py", "torchwhy/recording.py", "torchwhy/notebook.py")
 _LARGEST_SOURCE = 512 * 1024
 
 
+class TakesRecords(Protocol):
+    def add(self, kind: str, /, **fields: Any) -> None: ...
+
+
 class CodeIndex:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: TakesRecords) -> None:
         self._writer = writer
         self._kept: set[str] = set()
         # A script given by relative path keeps that name on Python 3.8, and may change directory later.
@@ -85,7 +89,7 @@ def uses_torch(code: CodeType, module: str) -> bool:
 
 
 def _is_users(path: str, module: str, roots: list[str]) -> bool:
-    if path.startswith(PROBE_FOLDER) or module in ("torchwhy/profiler.py", "torchwhy/recording.py"):
+    if path.startswith(PROBE_FOLDER) or module in _AROUND_THE_SCRIPT:
         return False
     if path.endswith(_RAYS_WORKER):
         return False

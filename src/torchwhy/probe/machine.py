@@ -44,7 +44,7 @@ def usable_cores(cgroups: str = "/sys/fs/cgroup") -> float:
 
 
 def memory_left(cgroups: str = "/sys/fs/cgroup") -> float | None:
-    """The bytes that can still be had, of the machine's and of each cgroup's limit. Cached files count as free."""
+    """The bytes that can still be had, of the machine's and under each limit. Cached files count as free."""
 
     def figures(path: str) -> dict[str, int]:
         return {words[0]: int(words[1]) for words in map(str.split, _text(path).splitlines())}
@@ -57,7 +57,31 @@ def memory_left(cgroups: str = "/sys/fs/cgroup") -> float | None:
             with ignoring(OSError, ValueError, LookupError):
                 files = f"{cgroups}/{folder}/memory"
                 left.append(int(_text(f"{files}.{limit}")) - figures(f"{files}.stat")[used])
+    with ignoring(OSError, ValueError, LookupError, ImportError):
+        import resource
+
+        if (most := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            left.append(most - int(_text("/proc/self/statm").split()[0]) * os.sysconf("SC_PAGE_SIZE"))
     return min(left, default=None)
+
+
+def kills_for_memory(cgroups: str = "/sys/fs/cgroup") -> int:
+    """How many processes the kernel has killed for want of memory, in this cgroup or else on the machine."""
+    files = [f"{cgroups}/{group}/memory.events" for group in sorted(_cgroups(), key=len, reverse=True)]
+    for path in (*files, "/proc/vmstat"):
+        with ignoring(OSError, ValueError):
+            words = _text(path).split()
+            return int(words[words.index("oom_kill") + 1])
+    return 0
+
+
+def own_memory() -> tuple[int, int] | None:
+    """The bytes that are not a file's, and those that no other process shares. It takes about 10 ms for each GB."""
+    with ignoring(OSError, ValueError, LookupError):
+        rows = map(str.split, _text("/proc/self/smaps_rollup").splitlines()[1:])
+        sizes = {words[0]: int(words[1]) * 1024 for words in rows}
+        return sizes["Anonymous:"], sizes["Private_Dirty:"]
+    return None
 
 
 def hardware(torch: Any) -> dict[str, Any]:

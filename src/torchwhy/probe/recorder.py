@@ -12,13 +12,15 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from . import records
+from .answers import Answerer, Children
 from .code import CodeIndex
 from .loop import Loop
-from .machine import Load
+from .machine import Load, memory_left
 from .passive import MISSING, ByIdentity, plain
 from .plain_loop import Facts
+from .progress import Progress
 from .sampler import Sampler, can_sample
-from .schema import Observation, Phase, Scope, Section, Work
+from .schema import Counter, Observation, Phase, Scope, Section, Work
 from .stacks import RawStack, StackTable, line_at, read_stack
 from .timeline import Timeline
 from .trainers import Trainers
@@ -27,6 +29,7 @@ from .writer import Writer
 
 _FLUSH_S = 1.0
 _SETTINGS_EVERY_S = 5.0
+_MEMORY_LEFT_EVERY_S = 10.0
 _MOST_STOPWATCHES = 1000
 _LAUNCHER_WAIT_S = 15.0
 
@@ -43,6 +46,8 @@ class Recorder:
         self.dormant = False
         self.on_wake: list[Callable[[], None]] = []
         self.before_report: list[Callable[[], None]] = []
+        # These run as a step begins that opens a new window.
+        self.on_window: list[Callable[[], None]] = []
         self.on_finish: list[Callable[[], None]] = []
         # These run on the background thread, and are given the training thread's stack.
         self.on_tick: list[Callable[[RawStack], None]] = []
@@ -56,11 +61,16 @@ class Recorder:
         self.loop.reset(timeline)
         self.writer = Writer(self.folder)
         wall_start = time.time() - (timeline.clock() - timeline.started)
-        self.writer.add("header", format=records.FORMAT, pid=os.getpid(), started=wall_start, host=platform.node())
+        place = {"pid": os.getpid(), "parent": os.getppid(), "host": platform.node()}
+        self.writer.add("header", format=records.FORMAT, started=wall_start, **place)
         self.code = CodeIndex(self.writer)
         self.windows = Windows(self.loop, self.writer)
         self.trainers, self._load = Trainers(self.loop, self.claim), Load()
-        self.windows.more_counters += [self.trainers.counters, lambda: self._load.latest]
+        self._memory_left: dict[str, float] = {}
+        self._memory_left_due = 0.0
+        self.windows.more_counters += [self.trainers.counters, lambda: self._load.latest, self._take_memory_left]
+        self._progress, self._children = Progress(self.loop, self.code), Children()
+        self._answerer = Answerer(self.folder)
         if started is not None:
             # Nothing was sampled until now, so that time must not be shared out over later samples.
             loose = timeline.current
@@ -143,14 +153,40 @@ class Recorder:
         try:
             if self._ticking:
                 stack = read_stack(self.loop.thread)[0] if self._sampler else []
-                self.windows.tick(self.line_in(stack))
+                self.windows.tick(self.line_in(stack), self._progress.look(stack, self.world_size > 1))
+                self._children.look(self.loop.steps)
+                if self._progress.is_overdue:
+                    self._answer()
                 for callback in self.on_tick:
                     callback(stack)
                 if self.loop.steps:
                     self._load.read(self.loop.native_thread)
+                    self._read_memory_left()
         except Exception as error:
             self._ticking = False
             self.fail("its notes of progress between windows", error)
+
+    def _answer(self) -> None:
+        loop = self.loop
+        self._answerer.answer_if_asked(
+            loop.thread,
+            rank=self.fact(Section.WORK, Work.RANK) if self.world_size > 1 else None,
+            steps=loop.steps,
+            span=loop.timeline.current.name,
+            busy=self._progress.is_busy,
+            children=self._children.listed(loop.steps),
+        )
+
+    def _read_memory_left(self) -> None:
+        if time.monotonic() >= self._memory_left_due:
+            self._memory_left_due = time.monotonic() + _MEMORY_LEFT_EVERY_S
+            if (left := memory_left()) is not None:
+                self._memory_left = {Counter.MEMORY_LEFT_BYTES: max(0.0, left)}
+
+    def _take_memory_left(self) -> dict[str, float]:
+        """Each reading goes to one window, where it can be set beside the memory in use."""
+        left, self._memory_left = self._memory_left, {}
+        return left
 
     def _sample(self) -> None:
         if self._sampler is None:
@@ -170,6 +206,8 @@ class Recorder:
         self.batch_due = now >= windows.cut_due and windows.can_cut()
         if self.batch_due:
             windows.cut_before_step()
+            for callback in self.on_window:
+                callback()
         # At each power of two, and then by the clock.
         if not steps & (steps - 1) or now > self._settings_read_at + _SETTINGS_EVERY_S:
             self.settings_due = True

@@ -15,6 +15,15 @@ STOP_FILES = "stop-*"
 # In the folder that a requeued job names again, a recording for each attempt after the first.
 ATTEMPT_FOLDERS = "attempt-*"
 IMPORTED_FILE = "imported"
+STALL_FILES = "stall-*.json"
+# While a stall is looked into: the request for every process's stacks, and their answers.
+QUESTION_FILE = "question"
+ANSWER_FILES = "answer-*.json"
+# With --log-to: a process asks for the figures to log, and its launcher gives them. Both are named after its file.
+DIGEST_WANTED = ".wanted"
+DIGEST = ".digest"
+# It has the rank that logs them.
+TRACKER_FILE = "tracker"
 # The shim spells these two out, as it has to run on Pythons that cannot import this package.
 LOADED_FILE = "loaded"
 ENV_FOLDER = "TORCHWHY_FOLDER"
@@ -24,6 +33,9 @@ ENV_STEPS = "TORCHWHY_STEPS"
 ENV_STRICT = "TORCHWHY_STRICT"
 ENV_OPERATORS = "TORCHWHY_OPERATORS"
 ENV_NO_INSPECT = "TORCHWHY_NO_INSPECT"
+# In seconds. 0 is never, and without it the limit follows the run's own pauses.
+ENV_STALL_AFTER = "TORCHWHY_STALL_AFTER"
+ENV_LOG_TO = "TORCHWHY_LOG_TO"
 # In a rerun: the folder of edited sources, where a file with this suffix beside one says that it was loaded.
 ENV_EDITS = "TORCHWHY_EDITS"
 EDIT_LOADED = ".loaded"

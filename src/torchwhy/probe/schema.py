@@ -104,6 +104,7 @@ class Work:
     FRAMEWORK = "framework"  # The library that runs the loop or helps with it. A bare loop has none.
     STAGE = "stage"  # Imported: "fit", "test" and so on.
     TRAINS = "trains"  # Only where it is False. A step is then a batch, or a call of the model.
+    COUNTS_STEPS = "counts_steps"  # Only where it is False, as `attach` could not tell the steps apart.
     DEVICE = "device"
     RANK = _number("rank")
     WORLD_SIZE = _number("world_size")
@@ -168,6 +169,7 @@ class Origin:
 class Counter:
     FULL_COLLECTIONS = "full_collections"
     MEMORY_BYTES = "memory_bytes"
+    MEMORY_LEFT_BYTES = "memory_left_bytes"  # Of the machine's, and under any limit that can be seen.
     WAITED_FOR_CORE_S = "waited_for_core_s"
     LOAD_READ_AT_S = "load_read_at_s"  # When the next four were read, which is about once a second.
     CPUS_BUSY_S = "cpus_busy_s"  # Of the CPUs that the process may run on.
@@ -210,7 +212,7 @@ class Scope:
     EPOCH = "epoch"
     EVALUATION = "evaluation"
     SHUTDOWN = "shutdown"
-    PROFILING = "profiling"  # The start and end of torch.profiler, which are torchwhy's own time.
+    PROFILING = "profiling"  # torchwhy's own time, such as the start and end of torch.profiler.
 
 
 class Inspected:
@@ -219,6 +221,15 @@ class Inspected:
     STEPS = "steps"
     START_UP = "start-up"
     WORKER = "worker"  # The first batch that it made.
+
+
+class Awaited:
+    """What a thread that makes no progress is waiting for."""
+
+    RANKS = "ranks"
+    DEVICE = "device"
+    WORKERS = "workers"  # A DataLoader's.
+    OTHERS = "others"  # Any other thread or process.
 
 
 class StageKind:

@@ -11,12 +11,14 @@ from typing import Any, Callable, ClassVar
 from .hooks import dynamo
 from .hooks.collectives import CollectiveHooks
 from .hooks.imports import ImportWatcher
+from .hooks.memory import MemoryHooks
 from .hooks.operators import OperatorHooks
 from .hooks.patching import Patcher
 from .hooks.pytorch import TorchHooks
 from .integrations import LIBRARIES
 from .integrations.library import Library, Tools
 from .recorder import Recorder
+from .tracker import Tracker
 
 
 class Session:
@@ -62,10 +64,11 @@ class Session:
         hooks = self.torch_hooks = TorchHooks(recorder, patcher)
         collectives = patcher.guard("its hooks on collectives", CollectiveHooks)(recorder, patcher, hooks)
         self.operators = OperatorHooks(recorder, patcher, hooks.step_watcher)
+        MemoryHooks(recorder, patcher)
         hooks.inspector.enabled &= self._inspect
         hooks.inspector.must_wait = self.operators.is_wanted
         self._when_imported("torch._dynamo", partial(dynamo.install, recorder, patcher, hooks))
-        tools = Tools(recorder, patcher, hooks.loaders, hooks.stages, hooks.untraceable, collectives)
+        tools = Tools(recorder, patcher, hooks.loaders, hooks.stages, hooks.untraceable, collectives, Tracker(recorder))
         for library in LIBRARIES.values():
             for name in library.modules:
                 self._when_imported(name, partial(self._hook_library, library, tools))

@@ -16,6 +16,8 @@ _WHOLE_STEPS = 32
 _WHOLE_STEPS_OF_A_LATE_STAGE = 2
 _WINDOW_SHARE_OF_RUN = 0.02
 _SHORTEST_WINDOW_S = 0.05
+# So that the last few minutes of a long run can be told apart.
+_LONGEST_WINDOW_S = 30.0
 _SLOWEST_KEPT = 10
 _EVERY_STEPS_WAIT = 128
 
@@ -35,6 +37,7 @@ class Windows:
         # Each gives more fields for the window's record.
         self.on_cut: list[Callable[[], dict[str, Any] | None]] = []
         self.more_counters: list[Callable[[], dict[str, float] | None]] = []
+        self.counters: dict[str, float] = {}  # Those of the last window.
         self._loop = loop
         self._timeline = loop.timeline
         self._writer = writer
@@ -113,7 +116,7 @@ class Windows:
             if span.samples:
                 samples += span.take_samples()
         steps, epochs = self._loop.steps - self._steps_at_cut, self._loop.epochs - self._epochs_at_cut
-        counters = machine.counters(self._loop.native_thread)
+        counters = self.counters = machine.counters(self._loop.native_thread)
         for read in self.more_counters:
             counters.update(read() or {})
         extra: dict[str, Any] = {"counters": counters}
@@ -137,7 +140,7 @@ class Windows:
         self._seconds_at_cut = timeline.seconds[:]
         self._steps_at_cut, self._epochs_at_cut = self._loop.steps, self._loop.epochs
 
-    def tick(self, line: dict[str, Any] | None) -> None:
+    def tick(self, line: dict[str, Any] | None, quiet: dict[str, Any] | None) -> None:
         """Say what has happened since the last cut, in case the process is killed before the next.
 
         This runs on the background thread, so it only reads.
@@ -148,7 +151,8 @@ class Windows:
         elapsed, steps = timeline.clock() - timeline.started, self._loop.steps - self._steps_at_cut
         phase = current.phase if current.seconds is timeline.seconds else None  # A provisional span has none yet.
         where = {"span": current.name, "phase": phase, "for_s": round(max(0.0, open_s), 3), "at": line}
-        self._writer.add("tick", after=written, elapsed=round(elapsed, 6), steps=steps, phases=phases, where=where)
+        since_cut = {"after": written, "elapsed": round(elapsed, 6), "steps": steps, "phases": phases}
+        self._writer.add("tick", **since_cut, where=where, quiet=quiet)
 
 
 def _polls(samples: list[tuple[int, int, str, float, float]]) -> list[list[float]]:
@@ -161,7 +165,7 @@ def _polls(samples: list[tuple[int, int, str, float, float]]) -> list[list[float
 
 
 def _next_cut(now: float, started: float) -> float:
-    return now + max(_SHORTEST_WINDOW_S, _WINDOW_SHARE_OF_RUN * (now - started))
+    return now + min(_LONGEST_WINDOW_S, max(_SHORTEST_WINDOW_S, _WINDOW_SHARE_OF_RUN * (now - started)))
 
 
 def _by_phase(spent: Iterable[tuple[Span, float]]) -> dict[str, float]:

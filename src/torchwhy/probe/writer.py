@@ -45,7 +45,7 @@ class Writer:
         # Later records would refer to lost ones, so none is taken. The reader sees a file with no end, and says so.
         self._given_up = False
 
-    def add(self, kind: str, **fields: Any) -> None:
+    def add(self, kind: str, /, **fields: Any) -> None:
         """Queue a record. This does no I/O, so the training thread may call it."""
         if len(self._queue) > _MOST_QUEUED:
             self._given_up = True

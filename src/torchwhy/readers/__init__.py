@@ -15,6 +15,7 @@ from .detect import read_reports
 from .limits import Refused
 from .masked import masked
 from .recording.folder import read_recording
+from .recording.reading import Reading
 
 STANDARD_INPUT = "-"
 
@@ -33,6 +34,16 @@ def read(source: str | Path, read_place: Callable[[str], list[Run]] = read_whole
     if not 1 <= number <= len(runs):
         raise TorchwhyError(f"There is no report #{number}: {_label(place)} has {counted(len(runs), 'report')}.")
     return [runs[number - 1]]
+
+
+def read_part(place: str | Path, reading: Reading) -> Run:
+    """Of a recording, since no other source says when its time was spent."""
+    path = Path(place)
+    if not path.exists():
+        raise TorchwhyError(f"{place} does not exist.")
+    if not path.is_dir():
+        raise TorchwhyError(f"{place} is not a recording's folder, and only a recording can be read in part.")
+    return masked(read_recording(path, reading=reading))
 
 
 def _read_unmasked(place: str) -> list[Run]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, lru_cache, partial
 
 from ..model import Experiment, Row, Run, Span, Window
+from ..model.stall import Party, Stall
 from ..probe.masking import mask_command, mask_source, mask_text
 
 # Every rank of a job, and every run of a race, holds the same text.
@@ -30,8 +31,19 @@ def masked(run: Run) -> Run:
         windows=_masked_windows(run.windows),
         experiments=tuple(map(_masked_experiment, run.experiments)),
         ranks=tuple(replace(one, last_seen=mask_text(one.last_seen)) if one.last_seen else one for one in run.ranks),
+        stalls=tuple(map(_masked_stall, run.stalls)),
         rank_readers=tuple(partial(_masked_rank, read) for read in run.rank_readers),
     )
+
+
+def _masked_stall(stall: Stall) -> Stall:
+    """The script names its threads and processes."""
+
+    def with_names(party: Party) -> Party:
+        threads = tuple(thread._replace(name=mask_text(thread.name)) for thread in party.threads)
+        return replace(party, name=mask_text(party.name), span=_masked_label(party.span), threads=threads)
+
+    return replace(stall, parties=tuple(map(with_names, stall.parties)))
 
 
 def _masked_rank(read: Callable[[bool], Run], with_samples: bool) -> Run:

@@ -127,6 +127,9 @@ def _run(run: Run) -> dict[str, Any]:
         "ranks": run.ranks,
         "late_ranks": run.lateness.ranks if run.lateness else (),
         "experiments": run.experiments,
+        "stalls": run.stalls,
+        "recent": run.recent,
+        "attached": run.attached,
         "rows": run.rows,
         "series": list(_series(run)),
         "slowest_steps": run.slowest_steps,
@@ -134,7 +137,7 @@ def _run(run: Run) -> dict[str, Any]:
 
 
 def _series(run: Run) -> Iterator[dict[str, Any]]:
-    start_s, steps_before = 0.0, 0
+    start_s, steps_before = run.recent.before_s if run.recent else 0.0, run.steps_before
     for window in run.windows:
         yield {
             "start_s": start_s,

@@ -1,10 +1,12 @@
 """The one way in to the renderers. Those of Markdown and HTML are imported only when they are asked for."""
 
+import shlex
 from collections.abc import Collection, Sequence
 
 from ..model import Comparison, Proof, Run
 from ..model.repair import Repair
 from . import as_json, text, view
+from .layout import printable
 from .view import Detail, Subject
 
 ALL_TABLES = ("actions", "functions", "settings")
@@ -25,6 +27,21 @@ def render(subject: Subject, form: str, tables: Collection[str] = (), hint: str 
     from .privacy import Scrubber
 
     return markdown.render(pages, Scrubber(_runs(subject)), everything=bool(set(tables) - {"settings"}))
+
+
+def render_live(run: Run, status: str) -> str:
+    """The screen of `watch`."""
+    return text.render([view.live_page(run, status)])
+
+
+def render_live_line(run: Run) -> str:
+    return printable(view.live.line(run))
+
+
+def render_stall(run: Run, folder: str) -> str:
+    """What is said while the job hangs."""
+    page = view.pages([run], Detail(page=False))[0]._replace(title="torchwhy: the job has stalled, and is left running")
+    return text.render([page], f"More: torchwhy report {shlex.quote(folder)} --all")
 
 
 def _runs(subject: Subject) -> Sequence[Run]:

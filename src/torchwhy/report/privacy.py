@@ -42,6 +42,7 @@ class Scrubber:
         for run in runs:
             users.update(found[1] for text in _paths(run) for found in _HOME.finditer(text) if found[1])
             hosts.update((run.host, *(rank.host for rank in run.ranks)))
+            hosts.update(party.host for stall in run.stalls for party in stall.parties)
         hosts |= {host.partition(".")[0] for host in hosts if not host[:1].isdigit()}
         names = {**dict.fromkeys(hosts, "HOST"), **dict.fromkeys(users, "USER")}
         self._names = [(_pattern(name), names[name]) for name in sorted(filter(None, names), key=len, reverse=True)]

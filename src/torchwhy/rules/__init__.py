@@ -2,6 +2,7 @@
 
 from .catalogue import manual_pages
 from .compare import compare, compare_pairs, side
-from .engine import diagnose
+from .engine import diagnose, with_alarms
+from .recent import with_change
 
-__all__ = ["compare", "compare_pairs", "diagnose", "manual_pages", "side"]
+__all__ = ["compare", "compare_pairs", "diagnose", "manual_pages", "side", "with_alarms", "with_change"]

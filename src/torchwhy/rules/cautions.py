@@ -1,20 +1,19 @@
-"""Warnings: memory that keeps growing, and reasons why the measurement itself may mislead."""
+"""Warnings: reasons why the measurement itself may mislead."""
 
 from collections.abc import Iterator, Sequence
 
 from ..analysis import cores, device, warmup
-from ..analysis.trend import counter_growth, counter_per_step, share_waiting_for_core, stage_that_grew_most, thirds
+from ..analysis.trend import share_waiting_for_core
 from ..model import Run, Window
 from ..model.run import span_totals
-from ..model.units import counted, duration, percent, size
-from ..probe.schema import Counter, Scope, Setting, SpanName, Work
+from ..model.units import counted, duration, percent
+from ..probe.schema import Scope, Setting, SpanName, Work
 from .catalogue import all_rules
 
 _ENOUGH_STEPS = 15
 _ENOUGH_STEPS_WITH_THE_FIRST = 20
 _KEPT_WAITING = 0.2
 _EXPOSED_COMMUNICATION = 0.1
-_LEAST_MEMORY_GROWTH = 60e6
 _DEBUG_SETTINGS = (
     Setting.TRAINER_FAST_DEV_RUN,
     Setting.TRAINER_OVERFIT_BATCHES,
@@ -54,7 +53,11 @@ def _exposed_communication(run: Run) -> Iterator[str]:
 
 
 def _too_few_steps(run: Run) -> Iterator[str]:
-    if not run.steps:
+    if not run.counts_steps or (run.stalls and not run.diagnosed):
+        return
+    if not run.steps and run.steps_before:
+        yield "No step ended in this part of the run, so there is a breakdown but no diagnosis."
+    elif not run.steps:
         yield "No training step ran, so there is a breakdown but no diagnosis."
     elif not run.diagnosed and run.steps >= _ENOUGH_STEPS:
         yield "Too few of the steps were timed to diagnose. Record a longer run."
@@ -74,8 +77,6 @@ def _conditions(run: Run, crowded: bool) -> Iterator[str]:
         why = _why_no_core(cores.load(run, steady), waiting)
         yield f"{'Training' if run.trains else 'The loop'} waited for a core {percent(waiting)} of the time. {why}"
     yield from _training_threads(run)
-    yield from _memory(steady, Counter.MEMORY_BYTES, "Memory")
-    yield from _memory(steady, Counter.DEVICE_MEMORY_BYTES, "The GPU's memory in use")
     yield from _on_a_device(run, steady)
 
 
@@ -127,16 +128,4 @@ def _training_threads(run: Run) -> Iterator[str]:
         yield (
             f"{threads} threads trained, and the count of steps is of them all. The step time, phases and lines are "
             f"those of one thread at a time, from the first to train, and cover {counted(followed, 'step')}."
-        )
-
-
-def _memory(steady: Sequence[Window], counter: str, name: str) -> Iterator[str]:
-    """Allocators grow at first and then level off, so the growth has to go on at about the same pace."""
-    steady = stage_that_grew_most(steady, counter)
-    growth = [counter_growth(part, counter) or 0.0 for part in thirds(steady)]
-    total = counter_growth(steady, counter) or 0.0
-    if growth and total >= _LEAST_MEMORY_GROWTH and min(growth) >= total / 8:
-        yield (
-            f"{name} grew steadily, by {size(total)} or {size(counter_per_step(steady, counter))} a step. "
-            "Look for a list or a sum that keeps tensors, or their graphs, from every step."
         )

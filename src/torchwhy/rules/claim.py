@@ -78,5 +78,22 @@ class Charge:
         return replace(finding, changes_results=self.changes_results, phase=self.phase, remedy=remedy)
 
 
+@dataclass(frozen=True)
+class Alarm:
+    """A threat to the job. It takes none of the time, and needs no steady steps."""
+
+    title: str
+    evidence: str
+    fix: Fix
+    location: Location | None = None
+    urgent: bool = True
+    """Whether it comes before the causes of slowness."""
+
+    def as_finding(self, cause: str) -> Finding:
+        finding = Finding(cause, "measured", self.title, self.evidence, self.fix.words, self.location)
+        return replace(finding, remedy=replace(self.fix, location=self.location), is_alarm=True)
+
+
+Alarms = Iterator[Alarm]
 Claims = Iterator[Claim]
 Charges = Iterator[Charge]

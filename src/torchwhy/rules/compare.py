@@ -22,6 +22,9 @@ _LOST_APART = 1.15
 
 def compare(base: Run, new: Run) -> Comparison:
     """Two single runs: a breakdown, and no claim of significance."""
+    for label, run in (("BASE", base), ("NEW", new)):
+        if not run.counts_steps:
+            raise TorchwhyError(f"{label} ({run.name}) is from `attach`, which could not count its steps to compare.")
     if base.steps is None and new.steps is None:
         return _compare_whole(base, new)
     return _with_training(_compare(side("BASE", base), side("NEW", new), ()), base, new, ())

@@ -9,9 +9,12 @@ from ..analysis.inside import Inside, with_typical_inspections
 from ..analysis.ledger import grouped, host_ledger, ledger
 from ..analysis.opportunities import opportunities
 from ..analysis.rows import tables
+from ..analysis.stalls import with_places
+from ..analysis.uncounted import without_steps
 from ..model import Experiment, Finding, Run, Sample
 from ..model.code import Code
 from ..model.units import gain
+from .catalogue import all_rules
 from .cautions import cautions
 from .describing import known_cures
 from .evidence.table import Table
@@ -35,8 +38,18 @@ def diagnose(run: Run) -> Run:
         run = hottest.with_hottest(replace(run, findings=tuple(findings)), slices, claimed, code, inside)
         found = (*opportunities(run, slices, inside), *known_cures(run, code))
         run = replace(run, opportunities=tuple(sorted(found, key=lambda one: -one.at_stake_s)))
+        run = with_alarms(run)
     run = replace(run, findings=tuple(with_proof(finding, run.experiments) for finding in run.findings))
-    return replace(run, warnings=(*run.warnings, *cautions(run)))
+    run = replace(run, warnings=(*run.warnings, *cautions(run)))
+    return run if run.counts_steps else without_steps(run)
+
+
+def with_alarms(run: Run) -> Run:
+    code = Code(run.code)
+    run = replace(run, stalls=tuple(with_places(stall, code) for stall in run.stalls))
+    alarms = [(rule.cause, alarm) for rule in all_rules() if rule.alarm for alarm in rule.alarm(run, code)]
+    urgent, others = ([one.as_finding(cause) for cause, one in alarms if one.urgent == now] for now in (True, False))
+    return replace(run, findings=(*urgent, *run.findings, *others))
 
 
 def _described_recording(run: Run, code: Code) -> Run:

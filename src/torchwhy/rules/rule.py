@@ -5,17 +5,34 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from ..model import Run
-from .claim import Charge, Charges, Claim, Claims
+from ..model.code import Code
+from .claim import Alarm, Alarms, Charge, Charges, Claim, Claims
 from .evidence.gap import Gap
 from .evidence.recording import Evidence
 from .evidence.table import Table
 
-__all__ = ["Charge", "Charges", "Claim", "Claims", "Evidence", "Gap", "Rule", "Table", "TableTurn", "Turn"]
+__all__ = [
+    "Alarm",
+    "Alarms",
+    "Charge",
+    "Charges",
+    "Claim",
+    "Claims",
+    "Evidence",
+    "Gap",
+    "Rule",
+    "Table",
+    "TableTurn",
+    "Turn",
+]
 
 
 class Turn(IntEnum):
     """Rules take turns, and each sees only the time that earlier ones left, so none is charged twice."""
 
+    STALL = -2
+    MEMORY = -1
+    """These two raise alarms, and take no time."""
     COMPARISON = 0
     """What only two runs can show."""
     RANKS = 1
@@ -82,6 +99,8 @@ class Rule:
     """For a gap. If it offers nothing, the growth of what `check` claims is the explanation."""
     tables: Mapping[TableTurn, Callable[[Table], Charges]] = field(default_factory=dict)
     """For another profiler's report, which has no stacks, no source and no warm-up to leave out."""
+    alarm: Callable[[Run, Code], Alarms] | None = None
+    """For a recording, whether or not it has steps."""
     warn: Callable[[Run, bool], Iterable[str]] | None = None
     """Warnings about the run's figures, given whether the cause was found."""
     least_share: float = 0.05
@@ -98,5 +117,7 @@ class Rule:
     """Whether it makes training wait for a core, which would otherwise be put down to a busy machine."""
     describes: bool = False
     """Whether its finding is told what its line was seen to do, and given the cure from the table of remedies."""
+    needs_timers: bool = True
+    """Whether its evidence quotes counts or times a step, which `attach` may not have. A share then stands for it."""
     settings: Collection[str] = ()
     """The settings whose change only `explain` may blame, however much of the gap it leaves."""

@@ -9,6 +9,7 @@ from threading import get_ident
 from typing import Any, Callable, Optional, Tuple
 
 from .. import describe, subnormals
+from ..answers import answer_in_worker
 from ..passive import ByIdentity, attribute, plain
 from ..plain_loop import Facts, Pass
 from ..recorder import Recorder
@@ -66,6 +67,10 @@ class LoaderHooks(Hooks):
         with patcher.feature("its sampling of loader workers"):
             fetcher = sys.modules["torch.utils.data._utils.fetch"]._BaseDatasetFetcher
             patcher.around(fetcher, "__init__", self._worker_ready)
+        with patcher.feature("its stacks of stalled workers"):
+            # The first call that a worker makes, so that a hang in `worker_init_fn` shows too.
+            signals = sys.modules["torch.utils.data._utils.signal_handling"]
+            patcher.around(signals, "_set_worker_signal_handlers", lambda _args: answer_in_worker(recorder.folder))
         module = sys.modules[torch.utils.data.DataLoader.__module__]
         with patcher.feature("its timing of loaders"):
             patcher.around(module.DataLoader, "__init__", self._created)
@@ -79,7 +84,7 @@ class LoaderHooks(Hooks):
         worker = self._torch.utils.data.get_worker_info()
         if worker is not None and worker.id == 0 and self._sampled_worker != os.getpid():
             self._sampled_worker = os.getpid()
-            recorder = WorkerRecorder.start(self._recorder.folder, type(worker.dataset).__name__)
+            recorder = WorkerRecorder.start(self._recorder.folder, worker.dataset)
             # A rank's first two, since one may be for a check of the validation. Later ones would slow timed steps.
             if recorder and not self._loop.steps and recorder.number < 2 * int(os.environ.get("LOCAL_WORLD_SIZE", "1")):
                 self.on_first_worker(recorder)

@@ -13,6 +13,7 @@ from ..hooks.untraceable import UntraceableHooks
 from ..passive import is_of_a_framework
 from ..recorder import Recorder
 from ..schema import Phase, Section, Work
+from ..tracker import Tracker
 
 
 class Calls(NamedTuple):
@@ -34,6 +35,7 @@ class Tools(NamedTuple):
     stages: StageFinder
     untraceable: UntraceableHooks
     collectives: CollectiveHooks | None  # None if they could not be hooked.
+    tracker: Tracker
 
     def time_action(self, owner: type, name: str, label: str) -> None:
         """For a method that steps an environment, or generates."""

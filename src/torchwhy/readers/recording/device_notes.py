@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ...model import Sample, Span
@@ -82,11 +82,20 @@ class DeviceNotes:
                 phases[phase] = phases.get(phase, 0.0) + amount(seconds)
         self._reached = count(record["reached"])
 
+    def forget(self, places: int, last_window: int) -> None:
+        """So many places have gone from the start, with the file's windows up to this one."""
+        kept = {place - places: notes for place, notes in self._windows.items() if place > places}
+        self._windows = defaultdict(WindowNotes, kept)
+        self._stretches = [one for one in self._stretches if one[0] > last_window]
+        self._waits = [one for one in self._waits if one[0] > last_window]
+
     def by_place(self, place_of: Callable[[int], int]) -> dict[int, WindowNotes]:
+        copies = {place: replace(notes, stretches=[], waits=[]) for place, notes in self._windows.items()}
+        windows = defaultdict(WindowNotes, copies)
         for window, stretch in self._stretches:
-            self._windows[place_of(window)].stretches.append(stretch)
+            windows[place_of(window)].stretches.append(stretch)
         for window, wait in self._waits:
-            self._windows[place_of(window)].waits.append(wait)
-        for place, notes in self._windows.items():
+            windows[place_of(window)].waits.append(wait)
+        for place, notes in windows.items():
             notes.reached = not self._reached or place < place_of(self._reached)
-        return dict(self._windows)
+        return dict(windows)

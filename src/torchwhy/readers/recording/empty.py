@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...model.units import ending
 from ...probe import records
 from .process_file import Json, Process
 
@@ -31,9 +32,7 @@ def _lost_by_slurm(command: str) -> str | None:
 
 def _how_it_ended(manifest: Json) -> str | None:
     status = manifest.get("exit_status")
-    if status is None:
-        return None
-    return f"died of signal {-status}" if status < 0 else f"exited with status {status}"
+    return None if status is None else ending(status)
 
 
 def _without_steps(manifest: Json, processes: Sequence[Process]) -> str:
@@ -48,13 +47,13 @@ def _without_steps(manifest: Json, processes: Sequence[Process]) -> str:
             "the script imported torch, but ran no backward pass with `backward()`, no optimizer and no Trainer, "
             "and under three batches through a loader or through a model in eval mode or without gradients."
         )
-    if ending := _how_it_ended(manifest):
-        return f"the command {ending}, and the recording breaks off before any step."
+    if ended := _how_it_ended(manifest):
+        return f"the command {ended}, and the recording breaks off before any step."
     return "the recording has neither a step nor an end so far."
 
 
 def _without_torch(folder: Path, manifest: Json) -> str:
-    note, ending = folder / records.LOADED_FILE, _how_it_ended(manifest)
+    note, ended = folder / records.LOADED_FILE, _how_it_ended(manifest)
     pythons = note.read_text(errors="replace").splitlines() if note.exists() else []
     for version, _, error in (line.partition(" ") for line in pythons):
         if error:
@@ -65,10 +64,10 @@ def _without_torch(folder: Path, manifest: Json) -> str:
         return f"a Python started, but could not write to {folder}."
     if (folder / records.IMPORTED_FILE).exists():
         return "torch was imported, but no process has written a record."
-    if ending is None:
+    if ended is None:
         return "the recording shows neither an import of torch nor the command's end so far."
     if manifest["exit_status"]:
-        return f"the command {ending} before any import of torch was seen."
+        return f"the command {ended} before any import of torch was seen."
     if pythons:
         return "the command's own Python never imported torch. A child with an environment of its own is not followed."
     return (

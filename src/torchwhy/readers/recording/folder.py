@@ -15,35 +15,38 @@ from ...model.inspection import Inspection
 from ...model.run import EVALUATION_PHASES, by_phase
 from ...model.units import counted, shapes
 from ...probe import records
-from ...probe.schema import Observation, Section, Setting, Work
+from ...probe.schema import Inspected, Observation, Section, Setting, Work
 from ..masked import masked
 from . import attempts, ranks, siblings, untrained
+from .attached import with_slices_as_steps
 from .batch_size import batch_size
 from .empty import why_empty
 from .line_roles import with_roles
-from .process_file import Json, Process, as_tensors, check_format, read_process, read_times
+from .process_file import Json, Process, as_tensors, check_format, read_process
 from .proofs import read_experiments
+from .reading import MOST_RANKS_READ_WHOLE, Reading
 from .stages import with_stages
+from .stalls import read_stalls
+from .workers import with_workers
 
 _OTHER_RANKS_WAIT_S = 3.0
-# The phases that have no timer take every rank's samples, which are too slow to read for a larger job.
-_MOST_RANKS_WITH_ROLES = 16
+_WHOLE = Reading()
 
 
-def read_recording(folder: Path, with_attempts: bool = True) -> Run:
+def read_recording(folder: Path, with_attempts: bool = True, reading: Reading = _WHOLE) -> Run:
     """Of a requeued job, the latest attempt; without `with_attempts`, the one whose folder this is."""
     folders = _folders(folder, with_attempts)
     try:
         folders, notes = attempts.choose({one: _read_manifest(one) for one in folders})
         folder = folders[0] if len(folders) == 1 else folder
-        members = [ranks.glance(path) for one in folders for path in sorted(one.glob(records.PROCESS_FILES))]
+        members = [reading.glance(path) for one in folders for path in reading.processes(one)]
         jobs = ranks.jobs(members)
         alone = [member for member in members if member.world_size == 1]
         if len(folders) > 1 and (not jobs or ranks.most_steps(alone) or _are_of_several_jobs(folders, jobs)):
             raise TorchwhyError(f"{folder} holds several recordings that are not parts of one job: name one of them.")
         if not jobs or ranks.most_steps(jobs[0]) < ranks.most_steps(alone):
-            return _longest_process(folder, alone, notes, ranks_in_jobs=sum(map(len, jobs)))
-        return _job(folder, jobs[0], [*notes, *ranks.notes_on_others(jobs, alone)])
+            return _longest_process(folder, alone, notes, sum(map(len, jobs)), reading)
+        return _job(folder, jobs[0], [*notes, *ranks.notes_on_others(jobs, alone)], reading)
     except (ValueError, LookupError, TypeError) as error:
         raise TorchwhyError(f"The recording in {folder} is damaged: {error!r}.") from None
 
@@ -71,36 +74,60 @@ def _are_of_several_jobs(folders: Sequence[Path], jobs: Sequence[object]) -> boo
     return len(jobs) > 1 and len(keys) > 1
 
 
-def _longest_process(folder: Path, alone: Sequence[ranks.Member], notes: list[str], ranks_in_jobs: int) -> Run:
-    processes = [read_process(member.path) for member in alone]
-    active = [process for process in processes if process.steps or _evaluated(process)]
+def _longest_process(
+    folder: Path, alone: Sequence[ranks.Member], notes: list[str], ranks_in_jobs: int, reading: Reading
+) -> Run:
+    processes = [reading.whole(member.path) for member in alone]
+    active = [process for process in processes if process.steps or process.attached or _evaluated(process)]
+    if not active and any(folder.glob(records.STALL_FILES)):  # It hung before its first step.
+        active = sorted(processes, key=lambda one: one.started)[-1:]
     if not active:
         raise TorchwhyError(why_empty(folder, _read_manifest(folder), processes))
     process = max(active, key=lambda one: one.steps)
     count = len(active) + ranks_in_jobs
     note = f"{count} processes were recorded. This report is of the one with most steps alone."
-    run = _with_workers(_run(process, [*notes, note] if count > 1 else notes), process)
-    return replace(run, signs={**run.signs, **siblings.beside(process, processes)})
+    run = _with_samples(process, [*notes, note] if count > 1 else notes, reading)
+    return _with_stalls(replace(run, signs={**run.signs, **siblings.beside(process, processes)}), process, reading)
 
 
-def _job(source: Path, job: Sequence[ranks.Member], notes: list[str]) -> Run:
+def _with_samples(process: Process, notes: list[str], reading: Reading) -> Run:
+    part = reading.part(process)
+    since_s = sum(window.seconds() for window in process.windows[: part.start]) if part else 0.0
+    return with_workers(_run(process, notes, part), process, reading, since_s)
+
+
+def _with_stalls(run: Run, process: Process, reading: Reading) -> Run:
+    """Those of the whole job, since one process cannot tell that it has stalled."""
+    stalls, code = read_stalls(process.folder)
+    stalls = tuple(replace(one, went_on=one.went_on or process.steps > one.steps) for one in stalls)
+    if (part := reading.part(process)) is not None:
+        start = process.started + sum(window.seconds() for window in process.windows[: part.start])
+        stalls = tuple(one for one in stalls if not one.went_on or one.started + one.seconds >= start)
+    return replace(run, stalls=stalls, code={**code, **run.code})
+
+
+def _job(source: Path, job: Sequence[ranks.Member], notes: list[str], reading: Reading = _WHOLE) -> Run:
     """The lowest rank that trained, with the means to read each of the others."""
     notes = [*notes, *ranks.notes_on_missing(job)]
     first = next((member for member in job if member.steps), job[0])
-    readers = tuple(partial(_read_rank, source, member, notes) for member in job)
-    return replace(_read_rank(source, first, notes, with_samples=True), rank_readers=readers)
+    readers = tuple(partial(_read_rank, source, member, notes, reading) for member in job)
+    return replace(_read_rank(source, first, notes, reading, with_samples=True), rank_readers=readers)
 
 
-def _read_rank(source: Path, member: ranks.Member, notes: list[str], with_samples: bool) -> Run:
+def _read_rank(source: Path, member: ranks.Member, notes: list[str], reading: Reading, with_samples: bool) -> Run:
     try:
-        process = read_process(member.path) if with_samples else read_times(member.path)
+        process = reading.whole(member.path) if with_samples else reading.times(member)
+        # The phases that have no timer take every rank's samples.
         has_roles = process.latest(Section.OBSERVATIONS, Observation.LINE_ROLES, None)
-        if has_roles and not with_samples and member.world_size <= _MOST_RANKS_WITH_ROLES:
-            process = read_process(member.path)
+        if has_roles and not with_samples and member.world_size <= MOST_RANKS_READ_WHOLE:
+            process = reading.whole(member.path)
         with_steps = [index for index, window in enumerate(process.windows) if window.steps]
         if process.failures and with_steps:  # Its last step may have lasted until a collective timed out.
             process.windows[with_steps[-1]] = replace(process.windows[with_steps[-1]], unfinished=True)
-        run = _with_workers(_run(process, notes), process) if with_samples else _run(process, notes)
+        if with_samples:
+            run = _with_stalls(_with_samples(process, notes, reading), process, reading)
+        else:
+            run = _run(process, notes, reading.part(process))
     except (ValueError, LookupError, TypeError) as error:
         raise TorchwhyError(f"The recording is damaged in {member.path}: {error!r}.") from None
     work = {**run.work, Work.RANK: member.rank, Work.WORLD_SIZE: member.world_size}
@@ -116,7 +143,8 @@ def read_part(file: Path, part: range) -> Run:
         if len(job) > 1:
             return masked(_job(file.parent, job, []))
     notes = [f"This is rank {rank} of {world_size:,} alone."] if world_size > 1 else []
-    return masked(_with_workers(_run(process, notes, part), process))
+    run = with_workers(_run(process, notes, part, is_a_view=True), process, _WHOLE)
+    return masked(run if part.start else _with_stalls(run, process, _WHOLE))
 
 
 def _ended_job(file: Path) -> list[ranks.Member]:
@@ -132,11 +160,11 @@ def _ended_job(file: Path) -> list[ranks.Member]:
         time.sleep(0.1)
 
 
-def _run(process: Process, notes: list[str], part: range | None = None) -> Run:
-    """The whole process or, while it may still be running, the windows in `part`."""
-    process = with_roles(untrained.with_batches_as_steps(process))
+def _run(process: Process, notes: list[str], part: range | None = None, is_a_view: bool = False) -> Run:
+    """The whole process, or the windows in `part`. A view is what `record()` saw of a process that may run on."""
+    process = with_roles(untrained.with_batches_as_steps(with_slices_as_steps(process)))
     manifest = _read_manifest(process.folder)
-    complete = part is not None or process.ended is not None
+    complete = is_a_view or process.ended is not None
     if part is None:
         part, windows = range(len(process.windows)), _with_interpreter_times(manifest, process)
     else:
@@ -181,7 +209,16 @@ def _run(process: Process, notes: list[str], part: range | None = None) -> Run:
         origins={name: Location(str(at["file"]), int(at["line"]), str(at["function"])) for name, at in origins if at},
         signs=_observations(process, steps),
         code=process.code,
-        inspections=tuple(_with_hindsight(one, process) for window, one in process.inspections if window in part),
+        inspections=tuple(
+            _with_hindsight(one, process)
+            for window, one in process.inspections
+            # The last part of a run has the lines of its early steps, unless another model has come since.
+            if window in part or (not is_a_view and one.of == Inspected.STEPS and len(process.stages) < 2)
+        ),
+        censuses=tuple(one for one in process.censuses if one.step <= steps.stop),
+        killed_for_memory=bool(manifest.get("killed_for_memory")),
+        attached=process.attached,
+        steps_before=0 if is_a_view else first,
     )
     return with_stages(run, process, steps)
 
@@ -201,32 +238,6 @@ def _with_hindsight(inspection: Inspection, process: Process) -> Inspection:
     if not any(step > inspection.step for step, _ in counts):
         return inspection
     return replace(inspection, lines=tuple(replace(line, unheld_s=0.0) for line in inspection.lines))
-
-
-def _with_workers(run: Run, process: Process) -> Run:
-    """Only the workers of the loader that was for training."""
-    if not run.settings.get(Setting.LOADER_NUM_WORKERS):
-        return run
-    named = {pid for _, pid in process.facts.get(Section.OBSERVATIONS, {}).get(Observation.TRAINING_WORKER, ())}
-
-    def is_for_training(worker: Process) -> bool:
-        facts = worker.prevailing(Section.WORK, range(1))
-        if facts.get(Work.DATASET) != run.settings.get(Setting.LOADER_DATASET):
-            return False
-        if named:
-            return worker.pid in named and worker.host == process.host
-        # An older recording names no worker, and has the length of each one's dataset.
-        return Work.DATASET_LENGTH in facts and facts[Work.DATASET_LENGTH] == run.work.get(Work.DATASET_LENGTH)
-
-    workers = list(filter(is_for_training, map(read_process, process.folder.glob(records.WORKER_FILES))))
-    # A fork server's workers have another parent, and then every rank's are taken together.
-    workers = [one for one in workers if (one.parent, one.host) == (process.pid, process.host)] or workers
-    return replace(
-        run,
-        worker_samples=tuple(sample for worker in workers for window in worker.windows for sample in window.samples),
-        inspections=(*run.inspections, *[one for worker in workers for _, one in worker.inspections][:1]),
-        code={**{path: text for one in workers for path, text in one.code.items()}, **run.code},
-    )
 
 
 def _read_manifest(folder: Path) -> Json:

@@ -3,16 +3,18 @@
 import collections
 import json
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from ...errors import TorchwhyError
 from ...model import PHASES, Frame, Location, Row, Sample, SlowStep, Span, Tensors, Timing, Window
 from ...model.course import Course, Look
 from ...model.inspection import Inspection
+from ...model.memory import Census, Held, Reading
+from ...model.run import span_totals
 from ...probe import records
 from ...probe.schema import NUMBERS, WORD_LISTS, Counter, Family, Inspected, Observation, Section, SpanName, Work
 from .device_notes import DeviceNotes
@@ -20,6 +22,7 @@ from .device_time import on_device_clock
 from .fields import Json as Json
 from .fields import amount, as_frame, count
 from .inspections import as_inspection
+from .memory import as_census, as_held
 
 Lines = Iterable[tuple[int, bytes]]
 
@@ -65,6 +68,10 @@ class Process:
     failures: dict[int, str] = field(default_factory=dict)
     code: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    censuses: list[Census] = field(default_factory=list)
+    long_lists: tuple[Held, ...] = ()
+    memory: list[Reading] = field(default_factory=list)
+    attached: bool = False
 
     @property
     def steps(self) -> int:
@@ -114,6 +121,15 @@ def read_times(path: Path) -> Process:
     return _TimesReader(path).read()
 
 
+def last_windows(windows: Sequence[Window], seconds: float) -> range:
+    """The fewest that cover so long."""
+    start = len(windows)
+    while start and seconds > 0:
+        start -= 1
+        seconds -= windows[start].seconds()
+    return range(start, len(windows))
+
+
 def check_format(version: object) -> None:
     if not isinstance(version, int):
         raise ValueError(version)
@@ -153,14 +169,17 @@ class _Reader:
         self._stacks: dict[int, tuple[Frame, ...]] = {}
         self._open_window: tuple[float, int, dict[str, float]] | None = None
         self._has_header = False
+        # How far the file has been read, and how many of its first windows have been folded into another.
+        self._bytes_read = self._lines_read = self._folded = 0
         self._device = DeviceNotes(self._spans)
         self._inspection_of_steps: tuple[int, Json] | None = None
         self._counted_aside = dict.fromkeys((Counter.FULL_COLLECTIONS, Counter.WAITED_FOR_CORE_S), 0.0)
 
-    def read(self) -> Process:
+    def read(self, is_growing: bool = False) -> Process:
+        """It may be called again, and then reads only what has been added."""
         try:
             with self._path.open("rb") as file:
-                for number, line in self._worth_reading(enumerate(file, start=1)):
+                for number, line in self._worth_reading(self._new_lines(file, is_growing)):
                     try:
                         self._take(line)
                     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
@@ -168,22 +187,30 @@ class _Reader:
                             raise TorchwhyError(f"The recording is damaged at line {number} of {self._path}.") from None
         except OSError as error:
             raise TorchwhyError(f"Cannot read {self._path}: {error.strerror}.") from None
-        if self._process.ended is None and self._open_window:
-            self._add_unfinished_window(*self._open_window)
-        return self._with_device_times()
+        process = replace(self._process, windows=list(self._process.windows))
+        if process.ended is None and self._open_window:
+            process.windows.append(_unfinished_window(process, *self._open_window))
+        return self._with_device_times(process)
 
-    def _with_device_times(self) -> Process:
+    def _new_lines(self, file: IO[bytes], is_growing: bool) -> Lines:
+        file.seek(self._bytes_read)
+        for line in file:
+            if is_growing and not line.endswith(b"\n"):
+                return
+            self._bytes_read, self._lines_read = self._bytes_read + len(line), self._lines_read + 1
+            yield self._lines_read, line
+
+    def _with_device_times(self, process: Process) -> Process:
         """A GPU runs behind the host, so its times come in later records than those that they belong to."""
-        process = self._process
         process.windows, notes = on_device_clock(process.windows, self._device.by_place(self._place_of_window))
-        process.warnings += notes
+        process.warnings = [*process.warnings, *notes]
         if self._inspection_of_steps and self._device.lines:
             at, record = self._inspection_of_steps
             process.inspections[at] = process.inspections[at][0], as_inspection(record, self._device.lines)
         return process
 
     def _place_of_window(self, number: int) -> int:
-        return number
+        return max(0, number - self._folded)
 
     def _worth_reading(self, lines: Lines) -> Lines:
         """Each tick replaces the one before, and a day's recording has 86,400 of them."""
@@ -226,6 +253,7 @@ class _Reader:
         self._has_header = True
         self._process.pid, self._process.started = record["pid"], amount(record["started"])
         self._process.host, self._process.parent = str(record.get("host", "")), record.get("parent")
+        self._process.attached = bool(record.get("attached"))
 
     def _read_span(self, record: Json) -> None:
         parent = None if record["parent"] is None else self._spans[record["parent"]]
@@ -270,7 +298,7 @@ class _Reader:
         if where := record.get("where"):
             span, phase = str(where["span"]), str(where["phase"] or "")
             self._process.last_seen = LastSeen(span, phase, amount(where["for_s"]), _location(where["at"]))
-        if record["after"] == len(self._process.windows):
+        if record["after"] == len(self._process.windows) + self._folded:
             self._open_window = amount(record["elapsed"]), count(record["steps"]), _phases(record["phases"])
 
     def _read_stage(self, record: Json) -> None:
@@ -305,8 +333,17 @@ class _Reader:
             self._inspection_of_steps = len(self._process.inspections), record
         self._process.inspections.append((count(record.get("window", 0)), as_inspection(record, {})))
 
+    def _read_kept(self, record: Json) -> None:
+        self._process.censuses.append(as_census(record))
+
+    def _read_lists(self, record: Json) -> None:
+        self._process.long_lists = tuple(map(as_held, record["held"]))
+
+    def _read_memory(self, record: Json) -> None:
+        self._process.memory.append(Reading(*(amount(record[name]) for name in ("elapsed", "used", "private"))))
+
     def _read_failure(self, record: Json) -> None:
-        self._process.failures[count(record["window"])] = str(record["error"])
+        self._process.failures[max(0, count(record["window"]) - self._folded)] = str(record["error"])
         self._process.failed_at = _location(record.get("at"))
 
     def _read_source(self, record: Json) -> None:
@@ -318,13 +355,14 @@ class _Reader:
     def _read_end(self, record: Json) -> None:
         self._process.ended, self._process.end_reason = amount(record["ended"]), str(record["reason"])
 
-    def _add_unfinished_window(self, elapsed: float, steps: int, phases: dict[str, float]) -> None:
-        unplaced = elapsed - sum(window.seconds() for window in self._process.windows) - sum(phases.values())
-        phases["other"] = phases.get("other", 0.0) + max(0.0, unplaced)
-        if not self._process.steps and not steps:
-            phases["startup"] = phases.get("startup", 0.0) + phases.pop("other")
-        spans = {Span("unfinished", phase, "step"): Timing(0, seconds) for phase, seconds in phases.items()}
-        self._process.windows.append(Window(steps, 0, spans, unfinished=True))
+
+def _unfinished_window(process: Process, elapsed: float, steps: int, phases: dict[str, float]) -> Window:
+    unplaced = elapsed - sum(window.seconds() for window in process.windows) - sum(phases.values())
+    phases = {**phases, "other": phases.get("other", 0.0) + max(0.0, unplaced)}
+    if not process.steps and not steps:
+        phases["startup"] = phases.get("startup", 0.0) + phases.pop("other")
+    spans = {Span("unfinished", phase, "step"): Timing(0, seconds) for phase, seconds in phases.items()}
+    return Window(steps, 0, spans, unfinished=True)
 
 
 def as_tensors(value: Any) -> Tensors:
@@ -334,6 +372,30 @@ def as_tensors(value: Any) -> Tensors:
 def _starts(*kinds: str) -> tuple[bytes, ...]:
     """How the probe begins these records. One that is spelled otherwise is read, and only takes longer."""
     return tuple(b'{"type":"%s' % kind.encode() for kind in kinds)
+
+
+class GrowingFile(_Reader):
+    """That of a process which is still running. It holds only the last windows, so each look costs the same."""
+
+    def latest(self, seconds: float) -> Process:
+        process = self.read(is_growing=True)
+        old = last_windows(self._process.windows, seconds).start
+        if old > 1:
+            self._fold(old)
+            return self.read(is_growing=True)
+        return process
+
+    def _fold(self, windows: int) -> None:
+        """The first so many become one, with their totals and no samples."""
+        process, gone = self._process, windows - 1
+        old = process.windows[:windows]
+        steps, epochs = sum(one.steps for one in old), sum(one.epochs for one in old)
+        process.windows[:windows] = [Window(steps, epochs, span_totals(old), (), old[-1].counters, set_aside=True)]
+        process.failures = {max(0, window - gone): error for window, error in process.failures.items()}
+        process.batches = [batch for batch in process.batches if batch[0] >= steps]
+        process.stopwatches, process.operators = [], []
+        self._folded += gone
+        self._device.forget(gone, self._folded)
 
 
 class _IdentityReader(_Reader):

@@ -34,11 +34,13 @@ class Member(NamedTuple):
 
 def glance(path: Path) -> Member:
     process = read_identity(path)
-    rank, world_size = process.place
-    attempt = str(process.latest(Section.OBSERVATIONS, Observation.ATTEMPT, ""))
     with path.open("rb") as file:
-        steps = sum(int(found[1]) for line in file if (found := _STEPS.match(line)))
-    return Member(path, rank, world_size, attempt, process.started, steps, process.ended is not None, process.host)
+        return as_member(path, process, sum(int(found[1]) for line in file if (found := _STEPS.match(line))))
+
+
+def as_member(path: Path, process: Process, steps: int) -> Member:
+    attempt = str(process.latest(Section.OBSERVATIONS, Observation.ATTEMPT, ""))
+    return Member(path, *process.place, attempt, process.started, steps, process.ended is not None, process.host)
 
 
 def jobs(members: Iterable[Member]) -> list[list[Member]]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from ...model import Comparison, Proof, Run
 from ...model.repair import Repair
 from ..blocks import Block, Page, Section
-from . import of_comparison, of_proof, of_repair, of_run
+from . import live, of_comparison, of_proof, of_repair, of_run
 from .detail import Detail
 from .of_proof import outcome
 
-__all__ = ["Detail", "Subject", "outcome", "pages"]
+__all__ = ["Detail", "Subject", "live", "live_page", "outcome", "pages"]
 
 Subject = Sequence[Run] | Comparison | Proof | Repair
 _A_PAGE = Detail(page=True)
@@ -25,6 +25,11 @@ def pages(subject: Subject, detail: Detail = _A_PAGE) -> list[Page]:
     else:
         built = [of_run.page(run, detail) for run in subject]
     return [page._replace(blocks=_without_empty(page.blocks)) for page in built]
+
+
+def live_page(run: Run, status: str) -> Page:
+    page = of_run.live_page(run, status)
+    return page._replace(blocks=_without_empty(page.blocks))
 
 
 def _without_empty(blocks: Sequence[Block]) -> list[Block]:

@@ -140,7 +140,7 @@ def _known(seconds: float | None, otherwise: str = "") -> str:
 
 def last_places(run: Run, detail: Detail) -> Section:
     """Where each rank last was, if any did not finish."""
-    if all(rank.complete for rank in run.ranks):
+    if all(rank.complete for rank in run.ranks) or any(not stall.went_on for stall in run.stalls):
         return Section("")
     groups: dict[tuple[str | None, Location | None], list[Rank]] = defaultdict(list)
     for rank in run.ranks:

@@ -20,11 +20,13 @@ _ENOUGH_SAMPLES = 100
 def section(run: Run, detail: Detail) -> Section:
     if run.imported:  # Its own table of functions says the same.
         return Section("")
-    brief = bool(run.findings) and not detail.page
+    brief = bool(run.slowdowns) and not detail.page
     entries = list(run.hottest) if detail.page else _on_a_screen(run, brief)
-    title = "Other hot lines" if brief else "The hottest lines" if run.steady else "The hottest lines, after imports"
+    title = "The hottest lines" if run.steady or run.attached else "The hottest lines, after imports"
+    title = "Other hot lines" if brief else title
     columns = ["Line", "a step", "share"] if run.steady else ["Line", "share"]
-    grid = Grid([64, 10, 6] if run.steady else [74, 6], head="none" if run.diagnosed and not brief else "columns")
+    is_led_in = run.diagnosed and (detail.page or not run.findings)
+    grid = Grid([64, 10, 6] if run.steady else [74, 6], head="none" if run.steady and is_led_in else "columns")
     table = Table(columns, [_line(one, run, brief) for one in entries], grid, _doubt(run))
     return Section(title, [table] if table else [])
 

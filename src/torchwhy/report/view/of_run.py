@@ -5,7 +5,7 @@ import shlex
 from ...model import Run
 from ...model.units import duration, setting
 from ..blocks import Block, Grid, Line, Page, Section, Table, Warnings
-from . import flame, hardware, hottest, of_proof, operators, phases, rows, series, stages, summary
+from . import flame, hardware, hottest, live, of_proof, operators, phases, rows, series, stages, summary
 from .detail import Detail
 
 
@@ -20,7 +20,7 @@ def page(run: Run, detail: Detail) -> Page:
         hardware.ranks(run, detail),
     ]
     answer, places, warnings = summary.answer(run, detail), hardware.last_places(run, detail), Warnings(run.warnings)
-    answer = [stages.section(run, detail), *answer]
+    answer = [live.change(run), stages.section(run, detail), *answer, live.stall(run, detail)]
     tables, settings = list(rows.sections(run, detail)), _settings(run, detail)
     if detail.page:
         proven = of_proof.intervals("What prove has measured", run.experiments)
@@ -31,6 +31,16 @@ def page(run: Run, detail: Detail) -> Page:
     else:
         blocks = [places, *answer, *sections, warnings, *tables, settings]
     return Page(run.name, blocks, summary.facts(run), summary.origin(run))
+
+
+def live_page(run: Run, status: str) -> Page:
+    """For `watch`, whose screen may cut the end off."""
+    detail = Detail(page=False)
+    findings = [*summary.answer(run, detail), live.stall(run, detail)] if run.findings else []
+    time = phases.time(run, detail)._replace(note="")
+    blocks: list[Block] = [live.trends(run), time, hardware.timed_device(run, detail), hardware.ranks(run, detail)]
+    blocks = [*findings, *blocks] if run.stalls else [*blocks, *findings]
+    return Page(run.name, [*blocks, hottest.section(run, detail)], summary.facts(run), status)
 
 
 def _slowest_steps(run: Run) -> Section:

@@ -48,7 +48,9 @@ def origin(run: Run) -> str:
 
 
 def answer(run: Run, detail: Detail) -> list[Block]:
-    verdict = _cost_of_findings(run.findings) if run.findings else _no_finding(run)
+    verdict = "" if run.findings else _no_finding(run)
+    if run.slowdowns and not run.findings[0].is_alarm:
+        verdict = _cost_of_findings(run.slowdowns)
     blocks: list[Block] = [Verdict([[verdict]])] if verdict else []
     shown = run.findings if detail.page or detail.tables else run.findings[:_FINDINGS_ON_A_SCREEN]
     blocks += [card(_with_total(one), number, _price(one), run.code) for number, one in enumerate(shown, start=1)]
@@ -76,7 +78,7 @@ def _no_finding(run: Run) -> str:
         limit = "" if run.diagnosed else ", which has too little in it to rule one out"
         return f"No known cause was found in this report{limit}."
     if not run.diagnosed or run.steady is None:
-        return ""
+        return "No known cause was found." if run.diagnosed else ""
     return f"No known cause was found{_reservation(run, run.steady)}." + _lead_in(run, run.steady)
 
 

@@ -352,4 +352,6 @@ def _holds_the_steps(table: Table, row: Row) -> bool:
 
 
 _TABLES = {TableTurn.HOOK: check_hooks, TableTurn.ROW: check_rows}
-RULE = Rule("hot-code", Turn.FALLBACK, check, least_share=_LEAST_SHARE, tables=_TABLES, describes=True)
+RULE = Rule(
+    "hot-code", Turn.FALLBACK, check, least_share=_LEAST_SHARE, tables=_TABLES, describes=True, needs_timers=False
+)

@@ -73,7 +73,8 @@ def _explained(evidence: Evidence, pieces: Sequence[Slice], place: str) -> tuple
     spender, most = next(iter(spenders.items()), (None, []))
     if seconds(most) < seconds(piece for piece in pieces if piece.stack) / 2:
         spender = None
-    does = "waits" if state_share(most, "blocked") > 0.5 else "computes"
+    does = ", which waits" if state_share(most, "blocked") > 0.5 else ", which computes"
+    does = "" if state_share(most, "unknown") > 0.5 else does
     if spender in ("yours", "library") and _waits_for_others(evidence, most):
         site = hottest_site(most)
         where = f", in {named(site)}," if site and not site.user else ""
@@ -84,13 +85,13 @@ def _explained(evidence: Evidence, pieces: Sequence[Slice], place: str) -> tuple
         line, called = evidence.own_line(most), callee(most)
         if called and not called.in_torch:
             remedy = "If it gives the same for a sample each time, do it once and keep the result"
-            return f"{place}, mostly in {callee_named(most)}, which {does}.", remedy, line
+            return f"{place}, mostly in {callee_named(most)}{does}.", remedy, line
         remedy = "Make this line cheaper, or do its work once and keep the result"
-        return f"{place}, mostly in your code, which {does}.", remedy, line
+        return f"{place}, mostly in your code{does}.", remedy, line
     if spender == "library":
         function, same = _librarys_function(most)
         remedy = "If it gives the same samples in each epoch, load them once and keep them"
-        return f"{place}, mostly in {function}, which {does}.", remedy, evidence.code.locate(hottest_site(same))
+        return f"{place}, mostly in {function}{does}.", remedy, evidence.code.locate(hottest_site(same))
     line = evidence.framework.loader_line() if _has_loader(evidence, pieces) else evidence.spending_line(pieces)
     if spender == "each sample":
         remedy = "If the data is in memory, index whole batches at once"
@@ -203,4 +204,13 @@ def check_row(table: Table) -> Charges:
 
 
 _TABLES = {TableTurn.DEVICE: check_trace, TableTurn.INPUT: check_phase, TableTurn.ROW: check_row}
-RULE = Rule("slow-input", Turn.PHASE, check, least_share=_LEAST_SHARE, sampled=False, tables=_TABLES, describes=True)
+RULE = Rule(
+    "slow-input",
+    Turn.PHASE,
+    check,
+    least_share=_LEAST_SHARE,
+    sampled=False,
+    tables=_TABLES,
+    describes=True,
+    needs_timers=False,
+)

@@ -49,12 +49,14 @@ def claims(
     free = dict.fromkeys(slices)
     evidence = Evidence.of(run, run.steady, code)
     for rule in all_rules():
-        if rule.check is None:
+        if rule.check is None or (rule.turn == Turn.TREND and not run.counts_steps):
             continue
         for offered in rule.check(evidence.with_slices(free)):
             # One rule's claims could overlap too.
             claim = replace(offered, slices=[piece for piece in dict.fromkeys(offered.slices) if piece in free])
             claim = _not_at_a_driver(claim, replace(evidence, slices=claim.slices))
+            if run.attached and rule.needs_timers:
+                claim = replace(claim, evidence=f"It has {evidence.percent(claim.slices)} of the samples.")
             finding = _priced(rule, claim, run.steady, evidence)
             if finding is None and not keep_small:
                 continue
