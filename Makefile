@@ -28,6 +28,7 @@ benchmark: .venv-test/installed .venv-test/peers
 	.venv-test/bin/python benchmarks/accuracy.py
 	.venv-test/bin/python benchmarks/sampler.py
 	.venv-test/bin/python benchmarks/many_ranks.py
+	.venv-test/bin/python benchmarks/following.py
 	.venv-test/bin/python benchmarks/overhead.py --peers .venv-test/peers
 
 first-contact: .venv-test/installed

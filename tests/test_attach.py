@@ -58,8 +58,9 @@ def test_long_steps_are_counted():
     assert run.steady.step_s == pytest.approx(0.3, rel=0.2) and causes(run)[0] == "slow-input", text
 
 
-def test_a_hang_among_ranks_is_named():
-    with running(sys.executable, JOBS / "hangs.py", "absent_rank") as job:
+def test_a_hang_among_ranks_is_named_from_their_wrapper():
+    wrapper = write_script("import subprocess, sys; subprocess.run([sys.executable, *sys.argv[1:]])", "wrapper.py")
+    with running(sys.executable, wrapper, JOBS / "hangs.py", "absent_rank") as job:
         job.wait_for("asleep")
         time.sleep(0.5)
         text, run = attached(job)

@@ -75,7 +75,7 @@ def test_nvml_is_given_only_where_it_agrees(nvml, words):
 def test_growing_memory_and_retries_that_cost_little_are_warnings():
     run = build(counters=lambda step: {"device_memory_bytes": 5e6 * step, "device_retries": step}, timed_gpu=True)
     assert causes(run) == []
-    assert "retried 39 times" in run.warnings[0] and "GPU's memory keeps growing" in run.warnings[1]
+    assert "retried 39 times" in run.warnings[1] and "GPU's memory keeps growing" in run.warnings[0]
 
 
 @pytest.mark.parametrize(

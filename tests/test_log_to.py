@@ -94,5 +94,20 @@ train(lambda step: writer.add_scalar("loss", 1.0, step))
     assert warning in in_one_line(done.stderr) and library.load("rec").steps == 150
 
 
+def test_a_forked_childs_own_writer_is_left_alone():
+    script = """
+import multiprocessing
+def evaluate():
+    with SummaryWriter("child") as own:
+        own.add_scalar("score", 1.0, 0)
+        time.sleep(1.5)
+writer = SummaryWriter("board")
+train(lambda step: step == 20 and multiprocessing.Process(target=evaluate).start())
+"""
+    assert "too slow" not in logged_to("tensorboard", TENSORBOARD + script).stderr
+    assert EventAccumulator("child").Reload().Tags()["scalars"] == ["score"]
+    assert EventAccumulator("board").Reload().Scalars("torchwhy/step_time_ms")
+
+
 def test_a_script_with_no_such_tracker_is_told_so():
     assert "--log-to wrote nothing: the script had no mlflow run" in logged_to("mlflow", "").stderr

@@ -11,7 +11,7 @@ from helpers import JOBS, causes, torchwhy
 
 import torchwhy as library
 from torchwhy import rules
-from torchwhy.model.memory import Census, Held
+from torchwhy.model.memory import Census, Held, Reading, WorkerMemory
 from torchwhy.probe import machine
 from torchwhy.probe.code import CodeIndex
 from torchwhy.probe.inspection import census
@@ -39,13 +39,13 @@ def test_what_is_kept_is_named_with_its_line(name, words):
     assert all(part in f"{found[0].evidence} {found[0].fix}" for part in words), report
 
 
-@pytest.mark.parametrize("name", ["cache", "each_epoch", "replay_buffer"])
+@pytest.mark.parametrize("name", ["cache", "each_epoch", "replay_buffer", "mapped_file"])
 def test_what_levels_off_is_no_finding(name):
     found, report = growth_in(name)
     assert not found and "keeps growing" not in report, report
 
 
-def growing(per_step, counter="memory_bytes", **others):
+def growing(per_step, counter="held_bytes", **others):
     return build(counters=lambda step: {counter: 1e9 + per_step * step, **others})
 
 
@@ -68,6 +68,25 @@ def test_a_small_list_is_not_blamed_for_much_growth():
     assert "`steps` is a growing list" in again(growing(10e6), censuses=(heavy,))[0].evidence
 
 
+def test_views_and_a_list_that_grew_only_once_are_not_blamed():
+    held = Held("kept", "kept", "train.py", "", False, False, "list", 30, 20, "torch.Tensor", 1e9, False, False, None)
+    assert "No variable" in again(growing(10e6), censuses=(Census(30, 10, 100e6, (held,)),))[0].evidence
+    once = Census(20, 10, 100e6, ()), Census(30, 10, 100e6, (held._replace(with_graph=True, item_bytes=4),))
+    assert "No variable" in again(growing(10e6), censuses=once)[0].evidence
+
+
+def test_an_older_recordings_growth_may_be_mapped_files():
+    run = growing(10e6, "memory_bytes")
+    assert not run.findings and "may be mapped files" in run.warnings[0]
+
+
+def test_workers_that_start_afresh_in_each_epoch_do_not_leak():
+    memory = WorkerMemory(tuple(Reading(second, 1e8 * second, 1e8 * second) for second in range(10)))
+    assert causes(build(worker_memory=memory)) == ["memory-growth"]
+    assert causes(build(worker_memory=memory, epoch=10)) == []
+    assert causes(build(worker_memory=memory, epoch=10, settings={"loader.persistent_workers": True})) != []
+
+
 def test_a_gpus_memory_has_a_finding_of_its_own():
     counters = lambda step: {"device_memory_bytes": 1e9 + 50e6 * step, "device_peak_bytes": 30e9}  # noqa: E731
     run = build(counters=counters, settings={"gpu.memory_bytes": 40e9}, timed_gpu=True)
@@ -80,7 +99,9 @@ def test_a_gpus_memory_has_a_finding_of_its_own():
     [
         ({"exit_status": -9, "killed_for_memory": True}, 50e9, "was the likely end of the job."),
         ({"exit_status": 137}, 1e6, "was the likely end of the job."),
-        ({"failure": "OutOfMemoryError"}, 50e9, "was the likely end of the job."),
+        ({"failure": "MemoryError"}, 50e9, "was the likely end of the job."),
+        ({"failure": "OutOfMemoryError"}, 50e9, "runs out in"),
+        ({"failure": "KeyError", "exit_status": 1, "killed_for_memory": True}, 50e9, "runs out in"),
         ({"exit_status": -9}, 50e9, "if it had a limit that is not seen here: 50.0 GB was left"),
         ({"exit_status": -15}, 50e9, "runs out in"),
     ],

@@ -66,7 +66,7 @@ def test_results_display_themselves_and_recording_can_be_repeated(cell):
 def test_the_magic_shows_a_report_when_a_cell_is_run_again_or_interrupted(cell):
     assert cell("%load_ext torchwhy") == [] and cell(DEFINITIONS) == []
     for _ in range(2):
-        report, value = cell("%%torchwhy\n\ntrain(0.01)\nanswer = 6 * 7\nanswer")
+        report, value = cell("%%torchwhy -o again\n\ntrain(0.01)\nanswer = 6 * 7\nanswer")
         assert "30 steps" in report["text/plain"] and value["text/plain"] == "42"
         assert "while time.perf_counter() &lt; end: pass" in report["text/html"]
     endless = "weight = torch.ones(1, requires_grad=True)\nfor step in range(10**9):\n    time.sleep(0.01)\n"

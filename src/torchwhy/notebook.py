@@ -24,19 +24,23 @@ def _cell(line: str, cell: str) -> Any:
 
     %%torchwhy [-o DIR] [--operators] [--no-inspect]
     """
+    from pathlib import Path
+
     from IPython import get_ipython
     from IPython.core.error import UsageError
     from IPython.display import display
 
     from .errors import TorchwhyError
+    from .launch.folder import unused_folder
     from .recording import record
 
     shell = get_ipython()
     try:
         options = _options(line)
         statements, value = _compiled(shell, cell)
-        recording = record(options["folder"], options["operators"], not options["no_inspect"]).__enter__()
-    except TorchwhyError as error:
+        folder = options["folder"] and unused_folder(Path(options["folder"]))  # The cell may be run again.
+        recording = record(folder, options["operators"], not options["no_inspect"]).__enter__()
+    except (TorchwhyError, OSError) as error:
         raise UsageError(str(error)) from None
     try:
         exec(statements, shell.user_global_ns, shell.user_ns)

@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import os
+import queue
 import sys
 import threading
 import time
@@ -79,20 +80,23 @@ class Stuck(Dataset):
 
 
 def stuck_worker():
-    train(DataLoader(Stuck(), num_workers=2))
+    """A child that has ended well is not to blame."""
+    batches = iter(DataLoader(Stuck(), num_workers=2))
+    multiprocessing.Process(target=bool).start()
+    train(batches)
 
 
-def produce(queue):
+def produce(batches):
     for _ in range(20):
-        queue.put([1.0] * 4)
+        batches.put([1.0] * 4)
     os._exit(3)
 
 
 def dead_producer():
-    queue = multiprocessing.SimpleQueue()
-    multiprocessing.Process(target=produce, args=(queue,), name="producer").start()
+    batches = multiprocessing.SimpleQueue()
+    multiprocessing.Process(target=produce, args=(batches,), name="producer").start()
     while True:
-        batch = queue.get()  # here
+        batch = batches.get()  # here
         model(torch.tensor(batch)).sum().backward()
 
 
@@ -130,7 +134,7 @@ def evaluate():
 
 
 def long_but_sound():
-    """Rank 1 waits while rank 0 evaluates, compiles, and has another program work."""
+    """Rank 1 waits while rank 0 evaluates, compiles, and has a thread and another program work."""
 
     def backend(graph, _inputs):
         for _ in for_a_while():
@@ -140,6 +144,9 @@ def long_but_sound():
     def pause():
         evaluate()
         torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
+        done = queue.SimpleQueue()
+        threading.Thread(target=lambda: done.put(all(for_a_while()))).start()
+        done.get()
         os.system(f"{sys.executable} -S -c 'import time\nwhile time.process_time() < 3: pass'")
 
     _ranks(lambda rank, net: train(plain(), bool if rank else pause, net))

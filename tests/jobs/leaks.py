@@ -1,6 +1,7 @@
 """Jobs whose memory grows, and jobs in which it levels off. The line to be found ends with `# here`."""
 
 import collections
+import mmap
 import os
 import signal
 import sys
@@ -72,6 +73,13 @@ BUFFER = collections.deque(maxlen=150)
 
 def replay_buffer():
     train(lambda _step: BUFFER.append(torch.ones(3 * MB)))
+
+
+def mapped_file():
+    with open("data", "wb+") as file:
+        file.truncate(360 << 20)
+        data = mmap.mmap(file.fileno(), 0)
+    train(lambda step: data[step << 22 : (step + 1) << 22 : 4096])
 
 
 class Captions(Dataset):

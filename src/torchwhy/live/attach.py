@@ -27,6 +27,8 @@ _FEWEST_SAMPLES = 50
 # A thread that has been woken no more often than this has done nothing, but perhaps looked at a timeout.
 _WAKINGS_PER_S = 0.5
 _SHORTEST_STALL_S = 2.5
+# A job in which any thread computes is not taken to have stalled, since nothing says how long that should take.
+_IDLE_CORES = 0.1
 _UNKNOWN = (
     "This was sampled from outside, so phases are inferred from stacks. Settings, batch sizes, counts of calls, "
     "a GPU's own time and DDP's waits in backward cannot be known, and a plain loop's validation counts as forward."
@@ -39,9 +41,9 @@ class _Watched:
 
     def __init__(self, process: psutil.Process) -> None:
         self.process, self.parent, self.frames = process, process.ppid(), Frames(process)
-        self.variables = process.environ()
-        self.memory: list[tuple[float, int]] = []
-        self._wakings = self.wakings()
+        self.variables, self.command, self.directory = process.environ(), process.cmdline(), process.cwd()
+        self.memory: list[tuple[float, int, int]] = []
+        self._wakings, self.has_torch = self.wakings(), target.may_have_torch(process)
 
     def wakings(self) -> int:
         """On Linux, those of the main thread."""
@@ -49,6 +51,11 @@ class _Watched:
 
     def has_slept(self, seconds: float) -> bool:
         return self.wakings() - self._wakings <= 1 + _WAKINGS_PER_S * seconds
+
+    def is_a_rank_of_its_own(self, watched: "dict[int, _Watched]") -> bool:
+        """Not a rank's child, which inherits its variables."""
+        inherited = watched[self.parent].variables if self.parent in watched else {}
+        return self.variables.get("LOCAL_RANK") != inherited.get("LOCAL_RANK")
 
     def uses_gpu(self) -> bool:
         with suppress(psutil.Error, AttributeError):
@@ -63,8 +70,8 @@ def attach(pid: int, seconds: float, chosen: Path | None, announce: Callable[[],
         with suppress(psutil.Error):
             watched[process.pid] = _Watched(process)
     if pid not in watched:
-        raise TorchwhyError(f"Process {pid} has just ended.")
-    command, directory = root.cmdline(), root.cwd()
+        raise TorchwhyError(f"Process {pid} has just ended, or there is no right to read it.")
+    command, directory = watched[pid].command, watched[pid].directory
     folder, manifest = create_folder(chosen, command, alone=True)
     try:
         announce()
@@ -88,7 +95,8 @@ def _record(folder: Path, watched: dict[int, _Watched], pid: int, seconds: float
                     watched[child.pid] = _Watched(child)
         for one in watched.values():
             with suppress(psutil.Error):
-                one.memory.append((time.time() - started, one.process.memory_info().rss))
+                memory = one.process.memory_info()
+                one.memory.append((time.time() - started, memory.rss, memory.rss - getattr(memory, "shared", 0)))
         with suppress(psutil.Error):
             return watched[pid].process.status() != psutil.STATUS_ZOMBIE
         return False
@@ -96,7 +104,7 @@ def _record(folder: Path, watched: dict[int, _Watched], pid: int, seconds: float
     every, running, covered_s = spy.record(pid, seconds, goes_on)
     threads = _main_threads(every, running, watched)
     workers = [one for one in threads if any(map(inferring.is_workers, one.stacks))]
-    trainers = _trainers([one for one in threads if one not in workers])
+    trainers = _trainers([one for one in threads if one not in workers], watched)
     if not trainers and workers:
         raise TorchwhyError(f"Process {pid} is a DataLoader's worker. Attach to its parent, {watched[pid].parent}.")
     if not trainers:
@@ -110,7 +118,9 @@ def _record(folder: Path, watched: dict[int, _Watched], pid: int, seconds: float
         if own:
             sampled_files.write(folder, records.WORKER_FILES, own, header, sample_s)
     with suppress(psutil.Error, TorchwhyError):
-        if covered_s >= _SHORTEST_STALL_S and all(_stood_still(one, watched[one.pid], covered_s) for one in trainers):
+        is_idle = sum(len(one.stacks) for one in running) * sample_s < _IDLE_CORES * covered_s
+        stood_still = all(_stood_still(one, watched[one.pid], covered_s) for one in trainers)
+        if covered_s >= _SHORTEST_STALL_S and is_idle and stood_still:
             stall = {"started": started, "seconds": covered_s, "went_on": False}
             stall.update(_stacks_now(trainers, watched, ranks))
             (folder / records.STALL_FILES.replace("*", "1")).write_text(json.dumps(stall))
@@ -144,14 +154,18 @@ def _training(stacks: Iterable[Stack]) -> int:
     return sum(count for kind, count in kinds if kind.phase not in (Phase.OTHER, Phase.LOGGING) or "[" in kind.name)
 
 
-def _trainers(threads: Sequence[SampledThread]) -> list[SampledThread]:
-    """Those that were seen to train, and their siblings, such as a rank that hangs in code of its own."""
+def _trainers(threads: Sequence[SampledThread], watched: dict[int, _Watched]) -> list[SampledThread]:
+    """Those that were seen to train, and those that may be hanging in code of their own."""
     threads = [one for one in threads if len(one.stacks) >= _FEWEST_SAMPLES and not _only_launches(one)]
     seen = [one for one in threads if _training(one.stacks)]
-    own = [one for one in threads if any(frame.user for frame in one.stacks[-1])]
-    if not seen:
-        return [one for one in own if one.parent not in {other.pid for other in own}]
-    return [one for one in threads if one in seen or (one in own and one.parent in {other.parent for other in seen})]
+    own = [one for one in threads if watched[one.pid].has_torch and any(frame.user for frame in one.stacks[-1])]
+    # A wrapper waits for its child, which is the one to look at.
+    waiting = [one for one in own if one.stacks[-1][-1].module == "subprocess.py"]
+    own = [one for one in own if one not in waiting or all(other.parent != one.pid for other in threads)]
+    found = seen or [one for one in own if one.parent not in {other.pid for other in own}]
+    parents = {one.parent for one in found}
+    ranks = [one for one in own if one.parent in parents or watched[one.pid].is_a_rank_of_its_own(watched)]
+    return [one for one in threads if one in found or one in ranks]
 
 
 def _only_launches(thread: SampledThread) -> bool:
@@ -201,10 +215,8 @@ def _describe(
 
 
 def _stood_still(thread: SampledThread, process: _Watched, seconds: float) -> bool:
-    """A thread that computes on one line is not taken to have stalled, since nothing says how long that should take."""
     lines = {tuple(frame for frame in stack if frame.user) for stack in thread.stacks}
-    is_idle = sum(thread.running.values()) < 0.1 * len(thread.stacks)
-    return len(lines) == 1 and is_idle and process.has_slept(seconds)
+    return len(lines) == 1 and process.has_slept(seconds)
 
 
 def _stacks_now(

@@ -12,7 +12,7 @@ from ..probe.schema import Awaited
 from .pulses import Pulse
 
 _BUSY_CPU = 0.05
-_BUSY_BYTES_PER_S = 50e3
+_BUSY_BYTES_PER_S = 100e3
 _SHORTEST_LOOK_S = 0.6
 
 
@@ -45,6 +45,8 @@ class Helpers:
         pids = [pulse.place[1] for pulse in waiting]
         for pid in pids:
             with suppress(psutil.Error):
+                if pid in left_out:  # Its threads may download. Their CPU time is the probe's to judge.
+                    yield psutil.Process(pid), (0.0, _bytes_moved(psutil.Process(pid)))
                 for child in psutil.Process(pid).children():
                     if child.pid not in left_out:
                         pids.append(child.pid)

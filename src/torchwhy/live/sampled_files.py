@@ -29,8 +29,8 @@ class SampledThread:
     stacks: Sequence[Stack]
     running: Mapping[Stack, float]
     """How many of each stack's samples had the thread running."""
-    memory: Sequence[tuple[float, int]] = ()
-    """The seconds since the start, and the resident bytes."""
+    memory: Sequence[tuple[float, int, int]] = ()
+    """The seconds since the start, the resident bytes, and those of them that are not shared or a file's."""
     facts: dict[str, Json] = field(default_factory=dict)
     sources: Mapping[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -83,6 +83,7 @@ def _runs(activities: Sequence[Activity]) -> Iterator[tuple[Activity, int, int]]
     return ((activity, calls[activity], count) for activity, count in Counter(activities).items())
 
 
-def _memory(readings: Sequence[tuple[float, int]], moment_s: float) -> Json:
-    at = bisect(readings, (moment_s, 0))
-    return {schema.Counter.MEMORY_BYTES: readings[at - 1][1]} if at else {}
+def _memory(readings: Sequence[tuple[float, int, int]], moment_s: float) -> Json:
+    at = bisect(readings, (moment_s, 0, 0))
+    names = schema.Counter.MEMORY_BYTES, schema.Counter.HELD_BYTES
+    return dict(zip(names, readings[at - 1][1:], strict=True)) if at else {}

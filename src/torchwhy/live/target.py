@@ -27,7 +27,7 @@ def family(pid: int) -> list[psutil.Process]:
         processes = [root, *root.children(recursive=True)]
         _check_rights(pid)
         spy.program()
-        with_torch = [one for one in processes if _has_torch(one) and one.pid != os.getpid()]
+        with_torch = [one for one in processes if may_have_torch(one) and one.pid != os.getpid()]
         if with_torch:
             spy.threads_of(with_torch[0].pid, Frames(with_torch[0]))
             return processes
@@ -47,7 +47,7 @@ def _check_rights(pid: int) -> None:
         raise PermissionError
 
 
-def _has_torch(process: psutil.Process) -> bool:
+def may_have_torch(process: psutil.Process) -> bool:
     """Where memory maps are not listed, any Python may have."""
     with suppress(psutil.Error):
         return has_torch(process) if hasattr(process, "memory_maps") else "python" in process.name().lower()

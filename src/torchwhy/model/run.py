@@ -353,6 +353,11 @@ class Run:
         return self.work.get(Work.COUNTS_STEPS) is not False
 
     @property
+    def worst_stall(self) -> Stall | None:
+        """The one that did not end, or else the longest."""
+        return max(self.stalls, key=lambda one: (not one.went_on, one.seconds), default=None)
+
+    @property
     def slowdowns(self) -> tuple[Finding, ...]:
         """The findings that are about the time of the steps."""
         return tuple(finding for finding in self.findings if not finding.is_alarm)

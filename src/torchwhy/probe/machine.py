@@ -216,6 +216,9 @@ def counters(native_thread: int) -> dict[str, float]:
     with ignoring(OSError, ValueError, IndexError):
         values[Counter.MEMORY_BYTES] = int(_text("/proc/self/statm").split()[1]) * os.sysconf("SC_PAGE_SIZE")
         values[Counter.WAITED_FOR_CORE_S] = int(_text(f"/proc/self/task/{native_thread}/schedstat").split()[1]) / 1e9
+    with ignoring(OSError, ValueError, LookupError):
+        of_files = int(_text("/proc/self/status").partition("RssFile:")[2].split(None, 1)[0]) * 1024
+        values[Counter.HELD_BYTES] = max(0, values[Counter.MEMORY_BYTES] - of_files)
     return values
 
 

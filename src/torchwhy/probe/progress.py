@@ -24,7 +24,7 @@ _BUSY = 0.3
 _OTHER_THREADS_BUSY = 0.1
 _MOST_PLACES = 1000
 _APART_FROM_STEPS = (Phase.COMPILE, Phase.CHECKPOINT, Phase.VALIDATION, Phase.TEST, Phase.PREDICT)
-_DEBUGGERS = ("bdb.py", "debugpy/", "_pydevd_bundle/", "pydevd.py")
+_DEBUGGERS = ("pdb.py", "bdb.py", "debugpy/", "_pydevd_bundle/", "pydevd.py")
 
 
 class Progress:
@@ -57,11 +57,11 @@ class Progress:
             waits_for = awaited(self._loop.timeline.current.name, names)
             if any(module.startswith(_DEBUGGERS) for module, _ in names):
                 moved = True
-            elif waits_for == Awaited.OTHERS:
-                moved = others_s > _OTHER_THREADS_BUSY * wall_s
-            elif waits_for is None:
+            elif waits_for in (None, Awaited.OTHERS):
                 # Off Linux a thread's clock cannot be read, and it is taken to have run.
-                moved = (own_s > 0 or not self._clocks[1]) and self._is_at_work(stack)
+                has_run = waits_for is None and (own_s > 0 or not self._clocks[1])
+                is_helped = own_s < _BUSY * wall_s and others_s > _OTHER_THREADS_BUSY * wall_s
+                moved = is_helped or (has_run and self._is_at_work(stack))
         if moved and self._mark[0]:  # A slow start says nothing of the steps.
             self._longest_s = max(self._longest_s, self._quiet_s)
         self._mark, self._last_stack = mark, stack
@@ -69,7 +69,9 @@ class Progress:
         self.is_busy = waits_for is None and own_s > _BUSY * wall_s
         limit_s = self._chosen_s or max(LEAST_LIMIT_S, _TIMES_THE_LONGEST_PAUSE * self._longest_s)
         busy_limit_s = self._chosen_s or _TIMES_LONGER_IF_BUSY * limit_s
-        limit_s = busy_limit_s if self.is_busy else limit_s
+        # Workers may fill a buffer before they give their first batch.
+        if self.is_busy or (waits_for == Awaited.WORKERS and not self._loop.steps):
+            limit_s = busy_limit_s
         self.is_overdue = self._quiet_s >= limit_s / 2
         return {
             "for_s": round(self._quiet_s, 1),

@@ -169,6 +169,7 @@ class Origin:
 class Counter:
     FULL_COLLECTIONS = "full_collections"
     MEMORY_BYTES = "memory_bytes"
+    HELD_BYTES = "held_bytes"  # That, without the pages of mapped files, which the system can take back.
     MEMORY_LEFT_BYTES = "memory_left_bytes"  # Of the machine's, and under any limit that can be seen.
     WAITED_FOR_CORE_S = "waited_for_core_s"
     LOAD_READ_AT_S = "load_read_at_s"  # When the next four were read, which is about once a second.

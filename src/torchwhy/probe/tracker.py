@@ -65,7 +65,9 @@ class Tracker:
             self._close()
 
     def _steps(self) -> int:
-        return self._recorder.loop.steps or self._recorder.loop.early_batches.count
+        """A forked child that does not train has its parent's."""
+        loop = self._recorder.loop
+        return 0 if self._recorder.dormant else loop.steps or loop.early_batches.count
 
     def _close(self) -> None:
         # A script that opens a writer for each epoch is held up ever more rarely.

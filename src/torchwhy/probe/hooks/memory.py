@@ -15,7 +15,7 @@ from .patching import Hooks, Patcher
 
 # Optimizers and allocators take their memory in the first steps.
 _STEPS_BEFORE = 6
-_IN_USE = (Counter.MEMORY_BYTES, Counter.DEVICE_MEMORY_BYTES)
+_IN_USE = (Counter.HELD_BYTES, Counter.DEVICE_MEMORY_BYTES)
 
 
 class MemoryHooks(Hooks):
@@ -30,8 +30,8 @@ class MemoryHooks(Hooks):
 
     def _on_window(self) -> None:
         loop, counters = self._loop, self._recorder.windows.counters
-        # Reading a frame's variables would undo what a debugger has set in them.
-        if loop.steps < _STEPS_BEFORE or not loop.timed or sys.gettrace() is not None:
+        # Under a debugger or a profiler, reading a frame's variables could undo an edit, or leave a copy of them.
+        if loop.steps < _STEPS_BEFORE or not loop.timed or sys.gettrace() is not None or sys.getprofile() is not None:
             return
         used = sum(counters.get(name, 0) for name in _IN_USE)
         if self._keepers.is_due(used):

@@ -24,6 +24,7 @@ def _install(tools: Tools, wandb: Any) -> None:
 
     if tracker.name == "wandb":
         with tools.patcher.feature("--log-to wandb"):
+            follow(None, wandb.run, None)  # The script may have begun it before it imported torch.
             tools.patcher.around(wandb, "init", lambda _args: True, follow)
             tools.patcher.around(wandb.sdk.wandb_run.Run, "_finish", lambda args: tracker.before_closing(id(args[0])))
 

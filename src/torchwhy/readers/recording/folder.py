@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 from ...errors import TorchwhyError
@@ -99,10 +100,13 @@ def _with_samples(process: Process, notes: list[str], reading: Reading) -> Run:
 def _with_stalls(run: Run, process: Process, reading: Reading) -> Run:
     """Those of the whole job, since one process cannot tell that it has stalled."""
     stalls, code = read_stalls(process.folder)
-    stalls = tuple(replace(one, went_on=one.went_on or process.steps > one.steps) for one in stalls)
+    has_ended = process.end_reason == "exit" and not process.failures
+    ended_well = has_ended and (run.exit_status == 0 or (run.exit_status is None and process.place[1] == 1))
+    stalls = tuple(replace(one, went_on=one.went_on or ended_well or process.steps > one.steps) for one in stalls)
     if (part := reading.part(process)) is not None:
-        start = process.started + sum(window.seconds() for window in process.windows[: part.start])
-        stalls = tuple(one for one in stalls if not one.went_on or one.started + one.seconds >= start)
+        times = list(accumulate((window.seconds() for window in process.windows), initial=process.started))
+        ends = ((one, min(times[-1], one.started + one.seconds) if one.went_on else times[-1]) for one in stalls)
+        stalls = tuple(one for one, end in ends if times[part.start] < end <= times[part.stop])
     return replace(run, stalls=stalls, code={**code, **run.code})
 
 

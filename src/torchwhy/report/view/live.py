@@ -20,9 +20,7 @@ _MEMORIES = (("memory", Counter.MEMORY_BYTES), ("GPU memory", Counter.DEVICE_MEM
 
 
 def stall(run: Run, detail: Detail) -> Section:
-    if not run.stalls:
-        return Section("")
-    places = max(run.stalls, key=lambda one: (not one.went_on, one.seconds)).places
+    places = run.worst_stall.places if run.worst_stall else ()
     wanted = [one for one in places if detail.page or detail.tables or not one.in_background]
     shown = wanted[: detail.most("functions", _PLACES_ON_A_SCREEN, _PLACES_ON_A_PAGE)]
     hidden = len(places) - len(shown)

@@ -34,10 +34,8 @@ class _Culprit(NamedTuple):
 
 
 def alarm(run: Run, code: Code) -> Alarms:
-    if not run.stalls:
-        return
-    stall = max(run.stalls, key=lambda one: (not one.went_on, one.seconds))
-    if not (training := trainers(stall)):
+    stall = run.worst_stall
+    if stall is None or not (training := trainers(stall)):
         return
     culprit = _among_ranks(stall, training, code) or _in_process(stall, _first(stall, training), code)
     when = f"after step {stall.steps:,}" if stall.steps else "" if run.attached else "before its first step"
@@ -115,13 +113,16 @@ def _in_process(stall: Stall, party: Party, code: Code) -> _Culprit:
         return _unread(name, party)
     at = main.location(code)
     children = [one for one in stall.parties if (one.parent, one.host) == (party.pid, party.host)]
-    lost = [one for one in children if one.state == "died"]
+    waiting = _sentence(f"{name} is {main.doing()}")
+    if main.waits_for == Awaited.WORKERS and (stuck := _stuck_worker(stall, children, code)):
+        return stuck._replace(text=f"{waiting} {stuck.text}".strip())
+    # One that has ended well, such as a saver, is to blame only if the loop waits on a queue or pipe of theirs.
+    on_a_pipe = main.stack[-1].module.startswith(("multiprocessing/", "selectors.py")) if main.stack else False
+    lost = [one for one in children if one.state == "died" and (one.status != 0 or on_a_pipe)]
     if lost and main.waits_for in (Awaited.WORKERS, Awaited.OTHERS):
         worst = max(lost, key=lambda one: bool(one.status))
         fix = "Find out why it ended, and wait with a timeout so that the job fails instead."
-        return _Culprit(f"{who(stall, [worst])} {fate(worst)}", _sentence(f"{name} is {main.doing()}"), fix, at)
-    if main.waits_for == Awaited.WORKERS and (stuck := _stuck_worker(stall, children, code)):
-        return stuck._replace(text=f"{_sentence(f'{name} is {main.doing()}')} {stuck.text}".strip())
+        return _Culprit(f"{who(stall, [worst])} {fate(worst)}", waiting, fix, at)
     name = "the training thread" if party.rank is None else name
     threads = [one for one in waiters(stall) if one.party is party and not one.thread.main and one.own_frames]
     by_line = {(one.own_frames[0].file, one.own_frames[0].line): one for one in threads}
@@ -148,7 +149,7 @@ def _stuck_worker(stall: Stall, children: Sequence[Party], code: Code) -> _Culpr
         fix = "See why this line does not return for some sample. DataLoader(timeout=...) turns the hang into an error."
         title = f"{who(stall, alike)} {'is' if len(alike) == 1 else 'are'} stuck"
         return _Culprit(title, inside, fix, stuck[0].location(code))
-    silent = [child for child in children if not child.threads]
+    silent = [child for child in children if child.state in ("unread", "stopped")]
     return _unread(who(stall, silent[:1]), silent[0]) if silent else None
 
 

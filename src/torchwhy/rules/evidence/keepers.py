@@ -23,10 +23,14 @@ def lines_that_make(held: Held, run: Run, code: Code) -> list[Location]:
 
 
 def lines_that_index(held: Held, run: Run, code: Code) -> list[Location]:
+    """Or go through it."""
+
     def indexes(node: ast.AST, is_it: Callable[[ast.AST], bool]) -> bool:
+        if isinstance(node, ast.For):
+            return is_it(node.iter)
         return isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load) and is_it(node.value)
 
-    return _lines(held, run, code, indexes)
+    return _lines(held, run, code, indexes) or _lines(held, run, code, _hands_on)
 
 
 def _lines(
