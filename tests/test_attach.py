@@ -22,6 +22,7 @@ JOB = """
         forward = staticmethod(lambda _, x: x.clone())
         backward = staticmethod(lambda _, x: time.sleep({backward_s}) or x)
     model = torch.nn.Linear(4, 1)
+    model.register_forward_hook(lambda *_: time.sleep({backward_s} / 3))
     for step, batch in enumerate(torch.utils.data.DataLoader(Slow(), num_workers={workers})):
         Heavy.apply(model(batch)).sum().backward()
         print("step", step, flush=True)
@@ -55,7 +56,9 @@ def test_long_steps_are_counted():
     with running(sys.executable, write_script(JOB.format(load_s=0.15, backward_s=0.15, workers=0))) as job:
         job.wait_for("step 1")
         text, run = attached(job, seconds=4)
-    assert run.steady.step_s == pytest.approx(0.3, rel=0.2) and causes(run)[0] == "slow-input", text
+    assert run.steady.step_s == pytest.approx(0.35, rel=0.2) and "slow-input" in causes(run), text
+    shares = {phase: run.steady.phases[phase] / run.steady.seconds for phase in ("data", "forward", "backward")}
+    assert shares == pytest.approx({"data": 3 / 7, "forward": 1 / 7, "backward": 3 / 7}, abs=0.08)
 
 
 def test_a_hang_among_ranks_is_named_from_their_wrapper():

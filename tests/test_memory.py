@@ -28,6 +28,7 @@ def growth_in(name):
     [
         ("outputs", ["`meter.history['outputs']` is a growing list", "of about 3 MB each", "runs out in"]),
         ("running_loss", ["`total` keeps the autograd graph", ".detach()"]),
+        ("in_lightning", ["`model.outputs` is a growing list"]),
         ("killed", ["`losses`", "with their autograd graphs", "the likely end"]),
         ("copied_list", ["`dataset.captions` is a list of 400,000", "numpy array"]),
         ("in_workers", ["`dataset.seen` is a growing list", "One of 1 worker grew"]),

@@ -58,6 +58,25 @@ def killed():
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+def in_lightning():
+    import lightning
+
+    class Net(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.outputs = model, []
+
+        def training_step(self, batch):
+            self.outputs.append(torch.ones(3 * MB))  # here
+            time.sleep(0.01)
+            return self.layer(batch).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    lightning.Trainer(max_epochs=1, barebones=True, accelerator="cpu").fit(Net(), DataLoader(torch.ones(90, 4)))
+
+
 def cache():
     kept = {}
     train(lambda step: kept.setdefault(min(step, 70), torch.ones(4 * MB)))

@@ -34,7 +34,8 @@ class _Sign(NamedTuple):
     """Any, if it is empty."""
 
     def is_in(self, frame: Frame) -> bool:
-        return frame.module.startswith(self.modules) and (not self.functions or frame.function in self.functions)
+        function = frame.function.rpartition(".")[2]  # py-spy gives its class too, where Python has that.
+        return frame.module.startswith(self.modules) and (not self.functions or function in self.functions)
 
 
 def _in_lightning(*paths: str) -> tuple[str, ...]:

@@ -6,8 +6,10 @@ import sys
 from types import FrameType
 from typing import Any
 
+from ..code import PROBE_FOLDER
 from ..inspection.census import variables
 from ..inspection.keepers import Keepers, Roots
+from ..inspection.values import kind_name
 from ..recorder import Recorder
 from ..schema import Counter, Phase, Scope
 from ..snapshots import drop_snapshots, variables_of
@@ -45,15 +47,25 @@ class MemoryHooks(Hooks):
                 timeline.switch(current)
 
     def _roots(self) -> Roots:
-        """The variables of the user's functions on the stack, and their files' globals."""
+        """The variables of the user's functions on the stack, and their files' globals.
+
+        Then what a library's loop was called with, as `fit` is: the script may have no name for its model.
+        """
         files: dict[str, dict[str, Any]] = {}
+        callee: FrameType | None = None
         frame: FrameType | None = sys._getframe(1)
         while frame is not None:
-            path, _, is_users = self._recorder.code.describe(frame.f_code.co_filename)
+            path, module, is_users = self._recorder.code.describe(frame.f_code.co_filename)
             if is_users:
                 files[path] = frame.f_globals
                 if frame.f_code.co_name != "<module>":
                     yield from variables(variables_of(frame), path, frame.f_code.co_name)
+            elif not files and not (path.startswith(PROBE_FOLDER) or module.startswith("torch/")):
+                callee = frame if "self" in frame.f_code.co_varnames else callee
             frame = frame.f_back
         for path, values in files.items():
             yield from variables(values, path)
+        if callee is not None:
+            values = dict(variables_of(callee))
+            owner = values.pop("self", None)
+            yield from variables({kind_name(type(owner)).rpartition(".")[2].lower(): owner, **values}, "")
