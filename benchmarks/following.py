@@ -26,7 +26,7 @@ class Replay:
         seconds = [b'{"type":"tick"' + second for second in seconds]
         place = int(share * len(seconds)) - REFRESHES - 10
         self.file.write_bytes(first + b"".join(seconds[:place]))
-        self.coming, self.reading = iter(seconds[place:]), Following(120)
+        self.coming, self.reading = iter(seconds[place:]), Following(480)
         self.first_s = self.refresh()
 
     def refresh(self) -> float:

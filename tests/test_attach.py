@@ -61,13 +61,20 @@ def test_long_steps_are_counted():
     assert shares == pytest.approx({"data": 3 / 7, "forward": 1 / 7, "backward": 3 / 7}, abs=0.08)
 
 
+def test_a_late_rank_is_named_with_its_line():
+    with running(sys.executable, JOBS / "hangs.py", "late_rank") as job:
+        job.wait_for("training")
+        text, run = attached(job)
+    assert causes(run) == ["straggler"] and "# here" in run.findings[0].location.source and "of rank 1" in text, text
+
+
 def test_a_hang_among_ranks_is_named_from_their_wrapper():
     wrapper = write_script("import subprocess, sys; subprocess.run([sys.executable, *sys.argv[1:]])", "wrapper.py")
     with running(sys.executable, wrapper, JOBS / "hangs.py", "absent_rank") as job:
         job.wait_for("asleep")
         time.sleep(0.5)
         text, run = attached(job)
-    assert causes(run)[0] == "stalled" and "# here" in run.findings[0].location.source, text
+    assert causes(run) == ["stalled"] and "# here" in run.findings[0].location.source, text
     assert len(run.ranks) == 2
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from built import build
+from built import build, build_ranks, recorded
 from helpers import JOBS, causes, torchwhy
 
 import torchwhy as library
@@ -86,6 +86,11 @@ def test_workers_that_start_afresh_in_each_epoch_do_not_leak():
     assert causes(build(worker_memory=memory)) == ["memory-growth"]
     assert causes(build(worker_memory=memory, epoch=10)) == []
     assert causes(build(worker_memory=memory, epoch=10, settings={"loader.persistent_workers": True})) != []
+
+
+def test_a_leak_on_any_rank_is_found():
+    level, leaking = (recorded(counters=lambda step, by=by: {"held_bytes": 1e9 + by * step}) for by in (0, 10e6))
+    assert [finding.title for finding in build_ranks(level, leaking).findings] == ["Memory keeps growing on rank 1"]
 
 
 def test_a_gpus_memory_has_a_finding_of_its_own():

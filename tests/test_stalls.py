@@ -57,6 +57,7 @@ def test_a_job_that_goes_on_is_left_to_finish():
     (run,) = as_json("report", "rec")["runs"]
     assert run["steps"] == 40 and run["findings"][0]["cause"] == "stalled"
     assert "after step 21" in run["findings"][0]["evidence"] and "then went on" in run["findings"][0]["evidence"]
+    assert not run["steady"] or run["steady"]["seconds"] < 2  # The hang is no part of a usual step.
     (stall,) = run["stalls"]
     assert stall["seconds"] >= 2 and stall["places"][0]["location"]["source"].startswith("os.read")
     for form in ("html", "md"):

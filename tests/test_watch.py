@@ -77,7 +77,7 @@ def test_watch_shows_a_running_job_and_leaves_it_running():
             terminal.close()
             Path("stop").touch()
             lines = piped.communicate(timeout=60)[0]
-    assert piped.returncode == 0 and "\x1b" not in lines and lines.count("slow-input: ") == 1
+    assert piped.returncode == 0 and "\x1b" not in lines and lines.count("(slow-input), at train.py:6") == 1
     assert " a step | data " in lines and "The job has ended." in lines
 
 

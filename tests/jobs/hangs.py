@@ -126,6 +126,16 @@ def absent_rank():
     _ranks(lambda rank, net: train(plain(), sleep if rank else bool, net))
 
 
+def late_rank():
+    def batches(rank):
+        print("training", flush=True)
+        while True:
+            time.sleep(0.04 * rank)  # here
+            yield torch.ones(4)
+
+    _ranks(lambda rank, net: train(batches(rank), net=net))
+
+
 def evaluate():
     with torch.no_grad():
         for _ in for_a_while():

@@ -1,7 +1,8 @@
 """Make one run of a job's ranks.
 
 Ranks keep in step, so a step takes them all equally long. What differs is how much of it each spends waiting, and the
-rank that waits least sets the pace. If one clearly does, the run is told from its side; otherwise from the lowest's.
+rank that waits least sets the pace. If one clearly does, the run is told from its side; otherwise from that of one
+whose memory grows far more than the lowest's, or else from the lowest's.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,8 +13,9 @@ from ..model import Rank, Run, Window
 from ..model.code import Code
 from ..model.rank import Lateness
 from ..model.run import by_phase, span_totals, summed
+from ..model.units import size
 from ..probe.schema import Counter, Observation, Work
-from . import device, warmup
+from . import device, growth, warmup
 from .drivers import with_drivers_marked
 from .ledger import grouped, ledger, place_of, seconds
 from .trend import counter_per_step
@@ -24,6 +26,8 @@ _LATE_RATIO = 1.3
 _FEWEST_STEPS = 10
 _FEWEST_STEPS_IN_TURN = 20
 _IN_TURN_SHARE = 0.2
+_MEMORIES = (Counter.HELD_BYTES, Counter.DEVICE_MEMORY_BYTES)
+_LEAK_BYTES = 60e6
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class _Summary:
     without_core_s: float = 0.0
     waits_by_step: Mapping[int, float] | None = None
     has_unused_parameters: bool = False
+    grown_bytes: float = 0.0
 
 
 def merge(run: Run) -> Run:
@@ -54,6 +59,13 @@ def merge(run: Run) -> Run:
             lateness = _lateness(late, typical, with_drivers_marked(readers[typical.rank.rank](True)))
         else:
             lateness = _lateness_in_turn(timed)
+    leaking = max(summaries, key=lambda one: one.grown_bytes)
+    own = next((one.grown_bytes for one in summaries if one.rank.rank == run.work.get(Work.RANK)), 0.0)
+    if leaking.grown_bytes > 2 * own and lateness and lateness.ranks:
+        warning = f"The memory of rank {leaking.rank.rank} grew steadily, by {size(leaking.grown_bytes)}."
+        run = replace(run, warnings=(*run.warnings, warning))
+    elif leaking.grown_bytes > 2 * own:
+        run = readers[leaking.rank.rank](True)
     ranks = tuple(one.rank for one in summaries)
     complete = run.complete and all(rank.complete or rank.still_s is None for rank in ranks)
     seen = {**run.observations, Observation.HAS_UNUSED_PARAMETERS: any(one.has_unused_parameters for one in summaries)}
@@ -80,6 +92,7 @@ def _summary_of(run: Run) -> _Summary:
         # On an accelerator that was not timed, the host does not do the waiting.
         None if run.on_accelerator and not device.is_timed(windows) else by_step,
         bool(run.observations.get(Observation.UNUSED_PARAMETER_BYTES)),
+        sum(one.gained for name in _MEMORIES if (one := growth.of_windows(windows[:-1], name, _LEAK_BYTES))),
     )
 
 

@@ -17,6 +17,7 @@ from .doing import named
 _MOST_CALLERS = 3
 _MOST_NAMED = 4
 _WORKERS_LOOP = "torch/utils/data/_utils/worker.py"
+_IDLE = "waiting to be asked for a batch"
 _UNREAD = "could not be read"
 
 
@@ -73,7 +74,7 @@ class Waiter(NamedTuple):
         if self.thread.main and self.party.holds_gil:
             return f"in native code that holds the GIL{inside and f',{inside}'}"
         if self.is_idle_worker:
-            return "waiting to be asked for a batch"
+            return _IDLE
         if self.waits_for == Awaited.RANKS:
             return f"waiting for other ranks {self.collective}"
         if self.waits_for == Awaited.DEVICE:
@@ -142,7 +143,12 @@ def fate(party: Party) -> str:
 
 
 def with_places(stall: Stall, code: Code) -> Stall:
-    return replace(stall, places=tuple(sorted(_places(stall, code), key=lambda place: place.in_background)))
+    return replace(stall, places=tuple(sorted(_places(stall, code), key=_interest)))
+
+
+def _interest(place: Place) -> tuple[bool, bool]:
+    """Last the libraries' own threads, and before them the processes with no line of the user's."""
+    return place.in_background, place.doing == _IDLE or bool(place.location and place.location.module)
 
 
 def _places(stall: Stall, code: Code) -> Iterator[Place]:
@@ -164,7 +170,8 @@ def _places(stall: Stall, code: Code) -> Iterator[Place]:
         callers = tuple(filter(None, map(code.locate, first.own_frames[1 : 1 + _MOST_CALLERS])))
         is_launcher = first.party.steps is not None and first.party not in training
         in_background = is_launcher or not (first.thread.main or first.own_frames)
-        yield Place(_threads(stall, same), first.doing(), first.location(code), callers, in_background)
+        location = None if first.is_idle_worker else first.location(code)
+        yield Place(_threads(stall, same), first.doing(), location, callers, in_background)
 
 
 def _threads(stall: Stall, same: Sequence[Waiter]) -> str:

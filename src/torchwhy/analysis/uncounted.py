@@ -3,14 +3,17 @@
 from dataclasses import replace
 
 from ..model import Hot, Run
+from ..probe.schema import Work
 
 
 def without_steps(run: Run) -> Run:
     def by_share(entries: tuple[Hot, ...]) -> tuple[Hot, ...]:
         return tuple(replace(one, step_s=None, calls=None) for one in entries)
 
+    whose = [f"The lines and phases are those of rank {run.work[Work.RANK]}."] if run.ranks[1:] else []
     return replace(
         run,
+        warnings=(*run.warnings, *whose),
         steps=None,
         steady=None,
         stages=(),

@@ -1,3 +1,4 @@
+import math
 import os
 import shutil
 import sys
@@ -58,10 +59,10 @@ def _folder(given: Path) -> Path:
     return max(given.glob(records.ATTEMPT_FOLDERS), key=lambda path: (len(path.name), path.name), default=given)
 
 
-def _screen(moment: "Moment") -> str:
+def _screen(moment: "Moment", rows: float = math.inf) -> str:
     from ..report import formats
 
-    return formats.render_live(moment.run, moment.status) if moment.run else f"{moment.status}\n"
+    return formats.render_live(moment.run, moment.status, rows) if moment.run else f"{moment.status}\n"
 
 
 def _on_a_screen(moments: Iterable["Moment"]) -> None:
@@ -69,9 +70,9 @@ def _on_a_screen(moments: Iterable["Moment"]) -> None:
     click.echo(_ENTER, nl=False)
     try:
         for moment in moments:
-            text = _screen(moment)
+            text, rows = _screen(moment), shutil.get_terminal_size().lines - 1
             click.echo(_HOME, nl=False)
-            for line in text.splitlines()[: shutil.get_terminal_size().lines - 1]:
+            for line in _screen(moment, rows).splitlines()[:rows]:
                 click.echo(_CLEAR_LINE, nl=False)
                 show(f"{line}\n")
             click.echo(_CLEAR_BELOW, nl=False)
@@ -97,5 +98,5 @@ def _as_lines(moments: Iterable["Moment"]) -> None:
             if (finding.cause, finding.location) not in said:
                 said.add((finding.cause, finding.location))
                 at = f", at {place(finding.location)}   {finding.location.source}" if finding.location else ""
-                lines.insert(len(lines) - is_last, printable(f"{finding.cause}: {finding.title}{at}"))
+                lines.insert(len(lines) - is_last, printable(f"{finding.title} ({finding.cause}){at}"))
         show("".join(f"{time.strftime('%H:%M:%S')}  {line}\n" for line in lines))

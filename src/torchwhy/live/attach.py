@@ -31,7 +31,7 @@ _SHORTEST_STALL_S = 2.5
 _IDLE_CORES = 0.1
 _UNKNOWN = (
     "This was sampled from outside, so phases are inferred from stacks. Settings, batch sizes, counts of calls, "
-    "a GPU's own time and DDP's waits in backward cannot be known, and a plain loop's validation counts as forward."
+    "and a GPU's own time cannot be known, and a plain loop's validation counts as forward."
 )
 _UNCOUNTED = "The steps could not be counted from the samples, so there are shares of the time and no step time."
 
@@ -42,7 +42,7 @@ class _Watched:
     def __init__(self, process: psutil.Process) -> None:
         self.process, self.parent, self.frames = process, process.ppid(), Frames(process)
         self.variables, self.command, self.directory = process.environ(), process.cmdline(), process.cwd()
-        self.memory: list[tuple[float, int, int]] = []
+        self.memory: list[tuple[float, int, int, int]] = []
         self._wakings, self.has_torch = self.wakings(), target.may_have_torch(process)
 
     def wakings(self) -> int:
@@ -93,10 +93,11 @@ def _record(folder: Path, watched: dict[int, _Watched], pid: int, seconds: float
             for child in watched[pid].process.children(recursive=True):  # Workers come and go.
                 if child.pid not in watched:
                     watched[child.pid] = _Watched(child)
+        left = psutil.virtual_memory().available
         for one in watched.values():
             with suppress(psutil.Error):
                 memory = one.process.memory_info()
-                one.memory.append((time.time() - started, memory.rss, memory.rss - getattr(memory, "shared", 0)))
+                one.memory.append((time.time() - started, memory.rss, memory.rss - getattr(memory, "shared", 0), left))
         with suppress(psutil.Error):
             return watched[pid].process.status() != psutil.STATUS_ZOMBIE
         return False

@@ -78,6 +78,10 @@ def activity(stack: Stack) -> Activity:
     return found._replace(name=SpanKind.COLLECTIVE + call) if call else found
 
 
+def is_in_autograd(stack: Stack) -> bool:
+    return bool(stack) and stack[-1].module.startswith("torch/autograd/")
+
+
 def is_workers(stack: Stack) -> bool:
     return any(frame.module == _WORKER for frame in stack)
 

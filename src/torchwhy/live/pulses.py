@@ -27,7 +27,7 @@ class Pulse:
         self.quiet: dict[str, Any] = {}
         """What its last tick said of its progress. Empty if it is not watched."""
         self.trains = self.ended = False
-        self.silent_s = 0.0
+        self.silent_s = self.age_s = 0.0
         self._size, self._looked = 0, time.monotonic()
 
     def update(self) -> None:
@@ -35,17 +35,20 @@ class Pulse:
         self.silent_s += min(now - self._looked, _LONGEST_PAUSE_S)
         self._looked = now
         with suppress(OSError, ValueError), self.path.open("rb") as file:
-            self.header = self.header or json.loads(file.readline())
+            is_first, self.header = not self.header, self.header or json.loads(file.readline())
             start = file.seek(max(self._size, os.fstat(file.fileno()).st_size - _MOST_BYTES))
             added = file.read().rpartition(b"\n")[0]
             if added:
                 self._size, self.silent_s = start + len(added) + 1, 0.0
                 self._take(added.split(b"\n"))
+            if is_first and self.is_local:  # It may have died long ago.
+                self.silent_s = max(0.0, time.time() - self.header["started"] - self.age_s) if self.age_s else 0.0
 
     def _take(self, lines: list[bytes]) -> None:
         self.ended = self.ended or any(line.startswith(b'{"type":"end"') for line in lines)
         tick = next((line for line in reversed(lines) if line.startswith(b'{"type":"tick"')), b"{}")
-        self.quiet = json.loads(tick).get("quiet") or {}
+        fields = json.loads(tick)
+        self.quiet, self.age_s = fields.get("quiet") or {}, fields.get("elapsed", self.age_s)
         self.trains = self.trains or bool(self.quiet.get("trains"))
 
     @property

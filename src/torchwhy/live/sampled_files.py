@@ -19,6 +19,7 @@ Json = dict[str, Any]
 _SLICES = 50
 # Fewer samples do not show whether a stack is one that waits.
 _FEWEST_FOR_A_STATE = 5
+_FEWEST_FOR_A_WAIT = 50
 _MOSTLY_WAITING = 0.3
 
 
@@ -29,8 +30,8 @@ class SampledThread:
     stacks: Sequence[Stack]
     running: Mapping[Stack, float]
     """How many of each stack's samples had the thread running."""
-    memory: Sequence[tuple[float, int, int]] = ()
-    """The seconds since the start, the resident bytes, and those of them that are not shared or a file's."""
+    memory: Sequence[tuple[float, int, int, int]] = ()
+    """The seconds since the start, the resident bytes, those not shared or a file's, and the machine's free."""
     facts: dict[str, Json] = field(default_factory=dict)
     sources: Mapping[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -47,8 +48,8 @@ def _records(thread: SampledThread, header: Json, sample_s: float) -> Iterator[J
     stacks = {stack: number for number, stack in enumerate(hits)}
     frames = {frame: number for number, frame in enumerate({frame: 0 for stack in stacks for frame in stack})}
     kinds = {stack: inferring.activity(stack) for stack in stacks}
-    spans = {activity: number for number, activity in enumerate(dict.fromkeys(kinds.values()))}
-    activities = [kinds[stack] for stack in thread.stacks]
+    activities = list(_with_waits_for_ranks(thread, kinds, hits))
+    spans = {activity: number for number, activity in enumerate(dict.fromkeys(activities))}
     starts = inferring.step_starts(thread.stacks, activities)
     work = {**thread.facts.get(Section.WORK, {}), **({} if starts else {Work.COUNTS_STEPS: False})}
     facts = {**thread.facts, Section.WORK: work}
@@ -61,8 +62,10 @@ def _records(thread: SampledThread, header: Json, sample_s: float) -> Iterator[J
     cuts = sorted({0, total, *(starts or (total * part // _SLICES for part in range(_SLICES)))})
     for start, end in pairwise(cuts):
         samples = [
-            [spans[kinds[stack]], stacks[stack], _state(thread, stack, hits[stack]), count * sample_s, count]
-            for stack, count in Counter(thread.stacks[start:end]).items()
+            [spans[activity], stacks[stack], _state(thread, stack, hits[stack]), count * sample_s, count]
+            for (stack, activity), count in Counter(
+                zip(thread.stacks[start:end], activities[start:end], strict=True)
+            ).items()
         ]
         times = [[spans[one], calls, count * sample_s] for one, calls, count in _runs(activities[start:end])]
         steps = int(bool(starts) and starts[0] <= start < starts[-1])
@@ -70,6 +73,21 @@ def _records(thread: SampledThread, header: Json, sample_s: float) -> Iterator[J
         yield {"type": "window", "steps": steps, "epochs": 0, "spans": times, "samples": samples, "counters": counters}
     yield from ({"type": "warning", "text": text} for text in thread.warnings)
     yield {"type": "end", "reason": "detached", "ended": header["started"] + total * sample_s}
+
+
+def _with_waits_for_ranks(
+    thread: SampledThread, kinds: Mapping[Stack, Activity], hits: Mapping[Stack, int]
+) -> Iterator[Activity]:
+    """On a CPU the backward pass runs on the caller's thread. So as far as a rank sleeps in it, it waits for DDP."""
+    work, owed = thread.facts.get(Section.WORK, {}), 0.0
+    for stack in thread.stacks:
+        activity = kinds[stack]
+        if Work.RANK in work and Work.DEVICE not in work and inferring.is_in_autograd(stack):
+            asleep = 1 - thread.running.get(stack, 0) / hits[stack]
+            owed += asleep if asleep >= _MOSTLY_WAITING and hits[stack] >= _FEWEST_FOR_A_WAIT else 0.0
+            if owed >= 1:
+                activity, owed = activity._replace(name=schema.SpanName.DDP_REDUCE_GRADIENTS), owed - 1
+        yield activity
 
 
 def _state(thread: SampledThread, stack: Stack, hits: int) -> str:
@@ -83,7 +101,7 @@ def _runs(activities: Sequence[Activity]) -> Iterator[tuple[Activity, int, int]]
     return ((activity, calls[activity], count) for activity, count in Counter(activities).items())
 
 
-def _memory(readings: Sequence[tuple[float, int, int]], moment_s: float) -> Json:
-    at = bisect(readings, (moment_s, 0, 0))
-    names = schema.Counter.MEMORY_BYTES, schema.Counter.HELD_BYTES
+def _memory(readings: Sequence[tuple[float, int, int, int]], moment_s: float) -> Json:
+    at = bisect(readings, (moment_s, 0, 0, 0))
+    names = schema.Counter.MEMORY_BYTES, schema.Counter.HELD_BYTES, schema.Counter.MEMORY_LEFT_BYTES
     return dict(zip(names, readings[at - 1][1:], strict=True)) if at else {}

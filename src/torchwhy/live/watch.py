@@ -14,7 +14,8 @@ from ..probe import records
 from ..readers.recording.reading import Following
 from .pulses import Pulses
 
-_SHOWN_S = 120.0
+# Windows lengthen with the run, and a trend takes several.
+_LEAST_SHOWN_S, _MOST_SHOWN_S, _SHARE_SHOWN = 120.0, 480.0, 0.16
 _PAUSE_S = 1.0
 # It may share its cores with the job.
 _MOST_SHARE_OF_A_CORE = 0.1
@@ -26,18 +27,20 @@ _WORTH_SAYING_S = 5.0
 
 class Moment(NamedTuple):
     run: Run | None
-    """The last two minutes. None before the first step."""
+    """The last few minutes. None before the first step."""
     status: str
     is_last: bool
     is_moving: bool
 
 
 def moments(folder: Path) -> Iterator[Moment]:
-    reading, pulses, seen = Following(_SHOWN_S), Pulses(folder), time.monotonic()
+    reading, pulses, seen = Following(_LEAST_SHOWN_S), Pulses(folder), time.monotonic()
     while True:
         began = time.process_time()
         pulses.update()
         manifest = read_manifest(folder / records.MANIFEST)
+        age_s = max((pulse.age_s for pulse in pulses), default=0.0)
+        reading.seconds = min(_MOST_SHOWN_S, max(_LEAST_SHOWN_S, _SHARE_SHOWN * age_s))
         if any(pulse.is_running for pulse in pulses):
             seen = time.monotonic()
         is_last = _is_over(folder, manifest, pulses, time.monotonic() - seen)
@@ -61,13 +64,18 @@ def _is_over(folder: Path, manifest: dict[str, object], pulses: Pulses, unseen_s
     if not list(pulses):
         return not manifest or unseen_s > _PATIENCE_AT_FIRST_S
     is_launched = (folder / records.LOADED_FILE).exists()
+    unseen_s = max(unseen_s, min(pulse.silent_s for pulse in pulses))
     return not any(pulse.is_running for pulse in pulses) and (not is_launched or unseen_s > _PATIENCE_S)
 
 
 def _ended(manifest: dict[str, object], pulses: Pulses) -> str:
     if isinstance(status := manifest.get("exit_status"), int) and status:
         return f"The job {ending(status)}."
-    return "The job has ended." if status == 0 or all(one.ended for one in pulses) else "The job is gone, with no end."
+    return (
+        "The job has ended."
+        if status == 0 or all(one.ended for one in pulses)
+        else "The job is gone, and may have been killed."
+    )
 
 
 def _held_up(run: Run | None, pulses: Pulses) -> str:

@@ -33,6 +33,7 @@ class Party:
     name: str = ""
     """What multiprocessing calls it."""
     span: str = ""
+    answered: bool = False
     busy: bool = False
     holds_gil: bool = False
     status: int | None = None
@@ -66,3 +67,8 @@ class Stall:
     @property
     def steps(self) -> int:
         return max((party.steps or 0 for party in self.parties), default=0)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether `steps` is from the processes' own answers, and not from the last that they wrote."""
+        return any(party.steps == self.steps and party.answered for party in self.parties)

@@ -17,7 +17,7 @@ _WHOLE_STEPS_OF_A_LATE_STAGE = 2
 _WINDOW_SHARE_OF_RUN = 0.02
 _SHORTEST_WINDOW_S = 0.05
 # So that the last few minutes of a long run can be told apart.
-_LONGEST_WINDOW_S = 30.0
+_LONGEST_WINDOW_S = 60.0
 _SLOWEST_KEPT = 10
 _EVERY_STEPS_WAIT = 128
 

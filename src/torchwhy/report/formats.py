@@ -1,11 +1,13 @@
 """The one way in to the renderers. Those of Markdown and HTML are imported only when they are asked for."""
 
+import math
 import shlex
 from collections.abc import Collection, Sequence
 
 from ..model import Comparison, Proof, Run
 from ..model.repair import Repair
 from . import as_json, text, view
+from .blocks import Card
 from .layout import printable
 from .view import Detail, Subject
 
@@ -29,9 +31,13 @@ def render(subject: Subject, form: str, tables: Collection[str] = (), hint: str 
     return markdown.render(pages, Scrubber(_runs(subject)), everything=bool(set(tables) - {"settings"}))
 
 
-def render_live(run: Run, status: str) -> str:
-    """The screen of `watch`."""
-    return text.render([view.live_page(run, status)])
+def render_live(run: Run, status: str, rows: float = math.inf) -> str:
+    """The screen of `watch`. On one with too few rows, a finding has only its title and its line."""
+    page = view.live_page(run, status)
+    if (whole := text.render([page])).count("\n") <= rows:
+        return whole
+    blocks = [one._replace(text="", fix="") if isinstance(one, Card) else one for one in page.blocks]
+    return text.render([page._replace(blocks=blocks)])
 
 
 def render_live_line(run: Run) -> str:

@@ -27,7 +27,7 @@ from .process_file import Json, Process, as_tensors, check_format, read_process
 from .proofs import read_experiments
 from .reading import MOST_RANKS_READ_WHOLE, Reading
 from .stages import with_stages
-from .stalls import read_stalls
+from .stalls import read_stalls, with_stalls_set_aside
 from .workers import with_workers
 
 _OTHER_RANKS_WAIT_S = 3.0
@@ -166,7 +166,7 @@ def _ended_job(file: Path) -> list[ranks.Member]:
 
 def _run(process: Process, notes: list[str], part: range | None = None, is_a_view: bool = False) -> Run:
     """The whole process, or the windows in `part`. A view is what `record()` saw of a process that may run on."""
-    process = with_roles(untrained.with_batches_as_steps(with_slices_as_steps(process)))
+    process = with_stalls_set_aside(with_roles(untrained.with_batches_as_steps(with_slices_as_steps(process))))
     manifest = _read_manifest(process.folder)
     complete = is_a_view or process.ended is not None
     if part is None:

@@ -7,7 +7,7 @@ from ...model.rank import numbered
 from ...model.recent import Recent
 from ...model.stall import Place
 from ...model.units import counted, duration, percent, size
-from ...probe.schema import Counter
+from ...probe.schema import Counter, Work
 from ..blocks import Card, Grid, Line, Section, Table, Verdict
 from .cards import place, quote
 from .detail import Detail
@@ -53,10 +53,9 @@ def change(run: Run) -> Section:
 
 
 def _pace(recent: Recent) -> str:
-    earlier = f"the {duration(recent.before_s)} before it"
     if not (recent.step_s and recent.before_step_s):
-        return f"It or {earlier} has too few steps to compare."
-    times = f"A step takes {duration(recent.step_s)}, against {duration(recent.before_step_s)} in {earlier}"
+        return "There are too few steps in it, or before it, to compare."
+    times = f"A step takes {duration(recent.step_s)}, against {duration(recent.before_step_s)} before"
     if recent.verdict == "inconclusive":
         return f"{times}, which is within the noise."
     ratio = max(recent.step_s / recent.before_step_s, recent.before_step_s / recent.step_s)
@@ -76,7 +75,7 @@ def trends(run: Run) -> Section:
 
 def line(run: Run) -> str:
     """For `watch` without a terminal."""
-    parts = [f"step {run.steps_before + (run.steps or 0):,}"]
+    parts = [] if run.steps is None else [f"step {run.steps_before + run.steps:,}"]
     if steady := run.steady:
         ranked = sorted(steady.phases.items(), key=lambda item: -item[1])[:3]
         parts.append(f"{duration(steady.seconds / steady.steps)} a step")
@@ -85,7 +84,7 @@ def line(run: Run) -> str:
     parts += [f"{name} {size(counters[counter])}" for name, counter in _MEMORIES if counter in counters]
     if run.ranks:
         late = f", {numbered(sorted(run.lateness.ranks))} late" if run.lateness and run.lateness.ranks else ""
-        parts.append(counted(len(run.ranks), "rank") + late)
+        parts.append(f"rank {run.work[Work.RANK]} of {len(run.ranks):,}{late}")
     return " | ".join(parts)
 
 

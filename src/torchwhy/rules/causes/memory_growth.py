@@ -165,21 +165,29 @@ def _alarm_for(leak: _Leak, run: Run, code: Code) -> Alarm:
         unless = "" if leak.left is None else f", if it had a limit that is not seen here: {size(leak.left)} was left"
         sentences.append(f"The job was then killed, so running out of memory was the likely end{unless}.")
     elif leak.left is not None and seconds_left is not None:
-        sentences.append(f"At this rate the {size(leak.left)} that is left runs out in {duration(seconds_left)}.")
+        where = " on the machine" if run.attached else ""
+        sentences.append(
+            f"At this rate the {size(leak.left)} that is left{where} runs out in {duration(seconds_left)}."
+        )
     fix: Fix = _UNKNOWN if held is None else _DETACH if held.with_graph else _BOUND
-    if held and not lines:
+    if run.attached:
+        fix = Advice("Start the job with `torchwhy run`, which names what is kept and its line.")
+    elif held and not lines:
         fix = Advice(f"No line of yours was found that adds to it. Look for an option that bounds `{held.name}`.")
     urgent = was_the_end or _was_killed(run) or (seconds_left is not None and seconds_left < _SOON_S)
-    return Alarm(leak.title, " ".join(filter(None, sentences)), fix, next(iter(lines), None), urgent)
+    title = f"{leak.title} on rank {run.work[Work.RANK]}" if run.ranks[1:] else leak.title
+    return Alarm(title, " ".join(filter(None, sentences)), fix, next(iter(lines), None), urgent)
 
 
 def _what(held: Held | None, run: Run) -> str:
     if held is None:
         return "What holds it cannot be seen from outside." if run.attached else "No variable was seen to hold it."
     if held.kind == "graph":
-        return f"`{held.path}` keeps the autograd graph of every step, which had {held.length:,} operations in a row."
+        return (
+            f"`{held.path}` keeps the autograd graph of every step: together they were {held.length:,} operations deep."
+        )
     if held.item == "byte":
-        return f"`{held.path}` is an array that had grown to {size(held.length)}."
+        return f"`{held.path}` is a {held.kind} that had grown to {size(held.length)}."
     each = "with their autograd graphs" if held.with_graph else f"of about {size(held.item_bytes)} each"
     return f"`{held.path}` is a growing {held.kind}, which had {counted(held.length, 'item')} ({held.item}) {each}."
 

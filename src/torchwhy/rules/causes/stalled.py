@@ -38,7 +38,9 @@ def alarm(run: Run, code: Code) -> Alarms:
     if stall is None or not (training := trainers(stall)):
         return
     culprit = _among_ranks(stall, training, code) or _in_process(stall, _first(stall, training), code)
-    when = f"after step {stall.steps:,}" if stall.steps else "" if run.attached else "before its first step"
+    when = "" if run.attached or not stall.is_exact else "before its first step"
+    if stall.steps:
+        when = f"{'after' if stall.is_exact else 'soon after'} step {stall.steps:,}"
     went_on = f", and then went on{f' ({len(run.stalls)} stalls in all)' if run.stalls[1:] else ''}"
     how_long = f"at least {duration(stall.seconds)}"
     text = " ".join(filter(None, ["The job stood still", when, f"for {how_long}"])) + went_on * stall.went_on
@@ -86,6 +88,9 @@ def _in_different_calls(stall: Stall, waiting: Sequence[Waiter], code: Code) -> 
     def steps(one: Waiter) -> int:
         return one.party.steps or 0
 
+    def after(one: Waiter) -> str:
+        return f"after {counted(steps(one), 'step')}, " if one.party.answered else ""
+
     counts = Counter(map(call, waiting))
     odd = min(waiting, key=lambda one: (steps(one), counts[call(one)]))
     alike = [one for one in waiting if (call(one), steps(one)) == (call(odd), steps(odd))]
@@ -97,7 +102,7 @@ def _in_different_calls(stall: Stall, waiting: Sequence[Waiter], code: Code) -> 
     others = [one.party for one in waiting if call(one) == call(other) and one not in alike]
     late = who(stall, [one.party for one in alike])
     text = " ".join(
-        _sentence(f"after {counted(steps(one), 'step')}, {names} {'is' if len(same) == 1 else 'are'} {one.doing()}")
+        _sentence(f"{after(one)}{names} {'is' if len(same) == 1 else 'are'} {one.doing()}")
         for one, names, same in ((odd, late, alike), (other, who(stall, others), others))
     )
     # With as many steps, there is no telling which is at fault unless most agree.
@@ -147,7 +152,8 @@ def _stuck_worker(stall: Stall, children: Sequence[Party], code: Code) -> _Culpr
         alike = [one.party for one in stuck if one.stack == stuck[0].stack]
         inside = f"It is in {stuck[0].callee}." if stuck[0].callee else ""
         fix = "See why this line does not return for some sample. DataLoader(timeout=...) turns the hang into an error."
-        title = f"{who(stall, alike)} {'is' if len(alike) == 1 else 'are'} stuck"
+        kind = "the loader's worker " if alike[0].worker is None else ""
+        title = f"{kind}{who(stall, alike)} {'is' if len(alike) == 1 else 'are'} stuck"
         return _Culprit(title, inside, fix, stuck[0].location(code))
     silent = [child for child in children if child.state in ("unread", "stopped")]
     return _unread(who(stall, silent[:1]), silent[0]) if silent else None
