@@ -114,6 +114,18 @@ def test_the_last_part_is_explained_with_what_changed(slows_down):
     assert "This is the whole run" in invoke("report", "--last", "1h").stdout
 
 
+def test_a_long_run_has_short_windows_on_disk_and_few_in_its_report(clock):
+    weight = torch.ones(4, requires_grad=True)
+    with torchwhy.record("rec"):
+        for batch in torch.utils.data.DataLoader(torch.ones(2000, 4)):
+            clock.spend(20)
+            (batch @ weight).sum().backward()
+    whole = torchwhy.load("rec")
+    assert whole.steps == sum(window.steps for window in whole.windows) == 2000 and len(whole.windows) < 300
+    assert whole.steady.step_s == pytest.approx(20, rel=0.01) and whole.wall_s == pytest.approx(40_000)
+    assert 300 <= as_json("report", "rec", "--last", "5m")["runs"][0]["wall_s"] <= 360
+
+
 def test_a_growing_file_is_read_once_and_gives_what_a_fresh_read_does(slows_down, monkeypatch):
     (file,) = slows_down.glob("process-*")
     whole, taken, take = file.read_bytes(), [], process_file._Reader._take

@@ -61,6 +61,10 @@ SPEED_VARIABLES = (
     "NVIDIA_TF32_OVERRIDE",
 )  # fmt: skip
 
+WINDOW_SHARE_OF_RUN = 0.02
+# So that the last few minutes of a long run can be told apart.
+LONGEST_WINDOW_S = 60.0
+
 # The name under which the shim loads the probe.
 LAUNCHED_PACKAGE = "_torchwhy_probe"
 

@@ -8,16 +8,13 @@ from typing import Any, Callable, Iterable
 
 from . import machine
 from .loop import Loop
-from .records import DEVICE_BUSY, DEVICE_IDLE
+from .records import DEVICE_BUSY, DEVICE_IDLE, LONGEST_WINDOW_S, WINDOW_SHARE_OF_RUN
 from .timeline import Span
 from .writer import Writer
 
 _WHOLE_STEPS = 32
 _WHOLE_STEPS_OF_A_LATE_STAGE = 2
-_WINDOW_SHARE_OF_RUN = 0.02
 _SHORTEST_WINDOW_S = 0.05
-# So that the last few minutes of a long run can be told apart.
-_LONGEST_WINDOW_S = 60.0
 _SLOWEST_KEPT = 10
 _EVERY_STEPS_WAIT = 128
 
@@ -165,7 +162,7 @@ def _polls(samples: list[tuple[int, int, str, float, float]]) -> list[list[float
 
 
 def _next_cut(now: float, started: float) -> float:
-    return now + min(_LONGEST_WINDOW_S, max(_SHORTEST_WINDOW_S, _WINDOW_SHARE_OF_RUN * (now - started)))
+    return now + min(LONGEST_WINDOW_S, max(_SHORTEST_WINDOW_S, WINDOW_SHARE_OF_RUN * (now - started)))
 
 
 def _by_phase(spent: Iterable[tuple[Span, float]]) -> dict[str, float]:

@@ -22,6 +22,7 @@ from . import attempts, ranks, siblings, untrained
 from .attached import with_slices_as_steps
 from .batch_size import batch_size
 from .empty import why_empty
+from .joining import joined
 from .line_roles import with_roles
 from .process_file import Json, Process, as_tensors, check_format, read_process
 from .proofs import read_experiments
@@ -224,7 +225,8 @@ def _run(process: Process, notes: list[str], part: range | None = None, is_a_vie
         attached=process.attached,
         steps_before=0 if is_a_view else first,
     )
-    return with_stages(run, process, steps)
+    run = with_stages(run, process, steps)
+    return replace(run, windows=joined(run.windows))
 
 
 def _observations(process: Process, steps: range) -> Json:
