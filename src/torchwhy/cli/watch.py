@@ -37,7 +37,7 @@ def watch(recording: Path | None) -> None:
     \b
     Examples:
       torchwhy watch
-      torchwhy watch baseline >> progress.log
+      torchwhy watch baseline
     """
     from ..live.watch import moments
 

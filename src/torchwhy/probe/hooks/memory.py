@@ -45,6 +45,7 @@ class MemoryHooks(Hooks):
             finally:
                 drop_snapshots()
                 timeline.switch(current)
+            self._recorder.windows.cut()  # In a window with no step, its time is in no finding.
 
     def _roots(self) -> Roots:
         """The variables of the user's functions on the stack, and their files' globals.
