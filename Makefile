@@ -6,7 +6,7 @@ OLD_LIGHTNING = $(addprefix .venv-test/old-lightning/,1.5.0 1.6.0 1.9.5)
 # pip would spend minutes compiling modules that are never imported. Python caches those that are, if it is allowed to.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test old-lightning lint benchmark first-contact gpu field cluster
+.PHONY: demo test slow old-lightning lint benchmark first-contact gpu field cluster
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/torchwhy demo
@@ -14,7 +14,10 @@ demo: .venv-demo/installed
 # A file's tests stay on one worker, so that they can share a recording.
 # Many tests wait for the processes that they start, so three workers keep two cores busy.
 test: .venv-test/installed old-lightning
-	.venv-test/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --quiet $(ARGS)
+	.venv-test/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --quiet -m "not slow" $(ARGS)
+
+slow: .venv-test/installed
+	.venv-test/bin/pytest --numprocesses 2 --quiet -m slow $(ARGS)
 
 old-lightning: $(OLD_LIGHTNING)
 

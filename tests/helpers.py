@@ -94,6 +94,11 @@ def calls(run, name, phase=None):
     return sum(row.calls or 0 for row in rows(run, name) if phase in (None, row.phase))
 
 
+def slow(*values):
+    """A case that `make slow` runs, to keep CI short."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 class Clock:
     """Time passes only when a test says so, which makes phases exact."""
 

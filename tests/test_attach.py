@@ -52,6 +52,7 @@ def test_a_slow_dataset_is_named_with_its_line_and_the_job_goes_on(workers):
     assert "sampled by `attach`" in invoke("prove", "rec", "--yes").stderr
 
 
+@pytest.mark.slow
 def test_long_steps_are_counted():
     with running(sys.executable, write_script(JOB.format(load_s=0.15, backward_s=0.15, workers=0))) as job:
         job.wait_for("step 1")
@@ -61,6 +62,7 @@ def test_long_steps_are_counted():
     assert shares == pytest.approx({"data": 3 / 7, "forward": 1 / 7, "backward": 3 / 7}, abs=0.08)
 
 
+@pytest.mark.slow
 def test_a_late_rank_is_named_with_its_line():
     with running(sys.executable, JOBS / "hangs.py", "late_rank") as job:
         job.wait_for("training")
@@ -68,6 +70,7 @@ def test_a_late_rank_is_named_with_its_line():
     assert causes(run) == ["straggler"] and "# here" in run.findings[0].location.source and "of rank 1" in text, text
 
 
+@pytest.mark.slow
 def test_a_hang_among_ranks_is_named_from_their_wrapper():
     wrapper = write_script("import subprocess, sys; subprocess.run([sys.executable, *sys.argv[1:]])", "wrapper.py")
     with running(sys.executable, wrapper, JOBS / "hangs.py", "absent_rank") as job:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import torchwhy, write_script
+from helpers import slow, torchwhy, write_script
 from running import in_one_line
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -80,7 +80,7 @@ print(json.dumps([found.info.status, found.data.metrics, found.data.tags]))
 
 
 @pytest.mark.parametrize(
-    ("trouble", "warning"), [("1 / 0", "failed, and was given up"), ("time.sleep(900)", "too slow")]
+    ("trouble", "warning"), [("1 / 0", "failed, and was given up"), slow("time.sleep(900)", "too slow")]
 )
 def test_a_tracker_that_fails_or_hangs_leaves_the_training_alone(trouble, warning):
     script = f"""
@@ -94,6 +94,7 @@ train(lambda step: writer.add_scalar("loss", 1.0, step))
     assert warning in in_one_line(done.stderr) and library.load("rec").steps == 150
 
 
+@pytest.mark.slow
 def test_a_forked_childs_own_writer_is_left_alone():
     script = """
 import multiprocessing

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 from built import build, build_ranks, recorded
-from helpers import JOBS, causes, torchwhy
+from helpers import JOBS, causes, slow, torchwhy
 
 import torchwhy as library
 from torchwhy import rules
@@ -28,10 +28,10 @@ def growth_in(name):
     [
         ("outputs", ["`meter.history['outputs']` is a growing list", "of about 3 MB each", "runs out in"]),
         ("running_loss", ["`total` keeps the autograd graph", ".detach()"]),
-        ("in_lightning", ["`model.outputs` is a growing list"]),
-        ("killed", ["`losses`", "with their autograd graphs", "the likely end"]),
-        ("copied_list", ["`dataset.captions` is a list of 400,000", "numpy array"]),
-        ("in_workers", ["`dataset.seen` is a growing list", "One of 1 worker grew"]),
+        slow("in_lightning", ["`model.outputs` is a growing list"]),
+        slow("killed", ["`losses`", "with their autograd graphs", "the likely end"]),
+        slow("copied_list", ["`dataset.captions` is a list of 400,000", "numpy array"]),
+        slow("in_workers", ["`dataset.seen` is a growing list", "One of 1 worker grew"]),
     ],
 )
 def test_what_is_kept_is_named_with_its_line(name, words):
@@ -40,7 +40,7 @@ def test_what_is_kept_is_named_with_its_line(name, words):
     assert all(part in f"{found[0].evidence} {found[0].fix}" for part in words), report
 
 
-@pytest.mark.parametrize("name", ["cache", "each_epoch", "replay_buffer", "mapped_file"])
+@pytest.mark.parametrize("name", ["cache", *map(slow, ["each_epoch", "replay_buffer", "mapped_file"])])
 def test_what_levels_off_is_no_finding(name):
     found, report = growth_in(name)
     assert not found and "keeps growing" not in report, report

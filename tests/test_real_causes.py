@@ -209,7 +209,9 @@ def test_parameter_scan():
         for tensor in watched * 5:
             assert not tensor.grad.isnan().any()
 
-    assert "loss alone" in only_finding(train(model, after_backward=guard), "parameter-scan", "isnan").fix
+    # On a loaded machine, one second leaves the line too few samples.
+    run = train(model, after_backward=guard, seconds=4)
+    assert "loss alone" in only_finding(run, "parameter-scan", "isnan").fix
 
 
 def test_profiler_overhead():

@@ -243,7 +243,7 @@ class TestWarnings:
     )
     def test_growing_memory(self, memory, warned):
         run = build(counters=lambda step: {"memory_bytes": memory(step)})
-        assert any("Memory grew" in warning for warning in run.warnings) == warned
+        assert any("Memory keeps growing" in warning for warning in run.warnings) == warned
 
     @pytest.mark.parametrize(
         ("steps", "diagnosed", "warning"),

@@ -246,7 +246,7 @@ def test_memory_grows_only_within_a_stage(within):
         replace(window, stage=max(0, index - 1) // 20 * (not within)) for index, window in enumerate(run.windows)
     ]
     run = diagnose(replace(run, windows=tuple(windows), stages=(Stage("fold", 20),) * 9))
-    assert any("Memory grew" in warning for warning in run.warnings) == within
+    assert any("Memory keeps growing" in warning for warning in run.warnings) == within
 
 
 def test_diff_needs_the_same_stages_and_prove_keeps_to_one(train):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from helpers import JOBS, TORCHWHY, as_json, causes, invoke, torchwhy, wait_until, write_script
+from helpers import JOBS, TORCHWHY, as_json, causes, invoke, slow, torchwhy, wait_until, write_script
 from running import in_one_line, running
 
 import torchwhy as library
@@ -30,12 +30,12 @@ def hanging(name):
     ("name", "words"),
     [
         ("deadlock", ["the training thread is", "Threads saver-1, saver-2: at this line", "two locks"]),
-        ("spin", ["is computing"]),
+        slow("spin", ["is computing"]),
         ("holds_gil", ["native code that holds the GIL"]),
         ("stuck_worker", ["worker 1 is stuck", "Worker 0: waiting to be asked for a batch"]),
-        ("dead_producer", ["(producer) exited with status 3"]),
+        slow("dead_producer", ["(producer) exited with status 3"]),
         ("unequal_batches", ["rank 1 did not come", "After 25 steps, rank 1 is waiting", "same number of batches"]),
-        ("absent_rank", ["rank 1 did not come to a collective", "Rank 0 is waiting for other ranks"]),
+        slow("absent_rank", ["rank 1 did not come to a collective", "Rank 0 is waiting for other ranks"]),
     ],
 )
 def test_a_hang_is_told_with_its_line_while_it_lasts_and_after_a_kill(name, words):
@@ -66,6 +66,7 @@ def test_a_job_that_goes_on_is_left_to_finish():
     assert "stall-1.json is damaged" in invoke("report", "rec").stderr
 
 
+@pytest.mark.slow
 def test_evaluating_compiling_and_waiting_for_a_busy_program_are_no_stalls():
     done = torchwhy("run", "-o", "rec", "--stall-after", "3s", JOBS / "hangs.py", "long_but_sound")
     assert done.returncode == 0 and STALLED not in done.stderr, done.stderr
@@ -84,6 +85,7 @@ def test_a_hang_before_the_first_step_is_told_by_record():
     assert library.load("rec").findings[0].location.source == "os.read(0, 1)"
 
 
+@pytest.mark.slow
 def test_without_py_spy_a_held_gil_is_told_with_no_line(monkeypatch):
     def missing():
         raise TorchwhyError("attach needs py-spy.")
