@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..model import Window
 from .warmup import by_stage
 
+LEAST_BYTES = 60e6
 _FEWEST_POINTS = 6
 _LEAST_THIRD = 1 / 8
 # A rise of less than this share of the whole does not show that growth goes on.

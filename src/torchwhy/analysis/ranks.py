@@ -27,7 +27,6 @@ _FEWEST_STEPS = 10
 _FEWEST_STEPS_IN_TURN = 20
 _IN_TURN_SHARE = 0.2
 _MEMORIES = (Counter.HELD_BYTES, Counter.DEVICE_MEMORY_BYTES)
-_LEAK_BYTES = 60e6
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ def _summary_of(run: Run) -> _Summary:
         # On an accelerator that was not timed, the host does not do the waiting.
         None if run.on_accelerator and not device.is_timed(windows) else by_step,
         bool(run.observations.get(Observation.UNUSED_PARAMETER_BYTES)),
-        sum(one.gained for name in _MEMORIES if (one := growth.of_windows(windows[:-1], name, _LEAK_BYTES))),
+        sum(one.gained for name in _MEMORIES if (one := growth.of_windows(windows[:-1], name, growth.LEAST_BYTES))),
     )
 
 

@@ -95,8 +95,8 @@ class Waiter(NamedTuple):
         return f"{'to' if ' ' in call else 'in'} {call}"
 
 
-def waiters(stall: Stall) -> list[Waiter]:
-    return [Waiter(party, thread) for party in stall.parties for thread in party.threads]
+def waiters(party: Party) -> list[Waiter]:
+    return [Waiter(party, thread) for thread in party.threads]
 
 
 def trainers(stall: Stall) -> list[Party]:
@@ -160,7 +160,7 @@ def _places(stall: Stall, code: Code) -> Iterator[Place]:
         kind = party in training, party.worker is None
         if not party.threads:
             fates[kind, fate(party)].append(party)
-        for one in (Waiter(party, thread) for thread in party.threads):
+        for one in waiters(party):
             stack = tuple((frame.module, frame.line) for frame in one.stack)
             groups[kind, one.thread.main, one.doing(), stack].append(one)
     for parties in fates.values():

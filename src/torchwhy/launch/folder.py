@@ -129,14 +129,18 @@ def unused_folder(wanted: Path) -> Path:
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    """Replace the manifest in one move, so that a reader never finds half of it."""
     paths = [] if manifest.get("member") else [folder / records.MANIFEST]
     if "member" in manifest:
         paths.append(member_file(folder, manifest["member"]))
     for path in paths:
-        draft = path.with_name(f"{path.name}.new")
-        draft.write_text(json.dumps(manifest, indent=2))
-        draft.replace(path)
+        write_whole(path, json.dumps(manifest, indent=2))
+
+
+def write_whole(path: Path, text: str) -> None:
+    """In one move, so that a reader never finds half of it."""
+    draft = path.with_name(f"{path.name}.new")
+    draft.write_text(text)
+    draft.replace(path)
 
 
 def recorded_here(pattern: str) -> list[Path]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import readers, rules
 from ..errors import TorchwhyError
+from ..launch.folder import write_whole
 from ..model import Finding, Run
 from ..model.run import by_phase
 from ..probe import records
@@ -28,9 +29,8 @@ def serving(folder: Path) -> AbstractContextManager[None]:
             with suppress(OSError):  # Another launcher of the job has taken it.
                 wanted.unlink()
                 file = wanted.with_suffix("")
-                draft = file.with_name(f"{file.name}.new")
-                draft.write_text(json.dumps(askers.setdefault(file, _Asker(file)).digest()))
-                draft.replace(file.with_name(file.name + records.DIGEST))
+                digest = askers.setdefault(file, _Asker(file)).digest()
+                write_whole(file.with_name(file.name + records.DIGEST), json.dumps(digest))
 
     # If this fails, the process that asks gives up, and says so in its recording.
     return repeating(look, _POLL_S, lambda _error: None)

@@ -7,19 +7,17 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from ..errors import TorchwhyError
 from ..probe import records
 from ..probe.schema import Section, Work
+from ..readers.recording.fields import Json
 from ..readers.recording.process_file import read_times
 from . import spy
 from .frames import Frames
 from .pulses import Pulse, Pulses
-
-Json = dict[str, Any]
 
 # A recorded process looks for the question once a second.
 _PATIENCE_S = 1.5

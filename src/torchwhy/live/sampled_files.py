@@ -7,14 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from pathlib import Path
-from typing import Any
 
 from ..probe import records, schema
 from ..probe.schema import Section, Work
+from ..readers.recording.fields import Json
 from . import inferring
 from .inferring import Activity, Stack
-
-Json = dict[str, Any]
 
 _SLICES = 50
 # Fewer samples do not show whether a stack is one that waits.

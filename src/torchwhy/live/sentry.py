@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..launch.folder import write_whole
 from ..launch.members import watches_for_stalls
 from ..probe import records
 from ..probe.waiting import pause_between_looks_s
@@ -100,10 +101,7 @@ class Sentry:
             self._stall = {}
 
     def _write(self) -> None:
-        path = self._folder / records.STALL_FILES.replace("*", str(self._stalls))
-        draft = path.with_name(f"{path.name}.new")
-        draft.write_text(json.dumps(self._stall))
-        draft.replace(path)
+        write_whole(self._folder / records.STALL_FILES.replace("*", str(self._stalls)), json.dumps(self._stall))
 
     def _tell(self) -> None:
         from .. import rules

@@ -16,7 +16,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ...analysis import growth, warmup
-from ...analysis.growth import Growth, Point
+from ...analysis.growth import LEAST_BYTES, Growth, Point
 from ...model import Location, Run, Window
 from ...model.code import Code
 from ...model.fix import Advice, EditSource, Fix
@@ -26,7 +26,6 @@ from ...probe.schema import Counter, Setting, Work
 from ..evidence.keepers import lines_that_add, lines_that_index, lines_that_make
 from ..rule import Alarm, Alarms, Rule, Turn
 
-_LEAST_BYTES = 60e6
 _LEAST_UNEXPLAINED_BYTES = 200e6
 _LEAST_EXPLAINED = 0.25
 _MOST_EXPLAINED = 8
@@ -67,10 +66,11 @@ def _leaks(run: Run) -> Iterator[_Leak]:
     windows = warmup.split(run).steady
     # The last window's counters are read after the loop has ended, and freed what it held.
     windows = windows[:-1] if run.complete else windows
-    on_gpu, on_host = _on_gpu(run, windows), _on_host(run, windows)
+    left = _left(run, windows)
+    on_gpu, on_host = _on_gpu(run, windows), _on_host(run, windows, left)
     if on_gpu and on_host and on_host.keeper and on_host.keeper == on_gpu.keeper:
         on_host = None
-    leaks = (on_gpu, on_host, _in_workers(run, _left(run, windows)))
+    leaks = (on_gpu, on_host, _in_workers(run, left))
     return (leak for leak in leaks if leak and not _will_level_off(leak, run))
 
 
@@ -84,7 +84,7 @@ def _left(run: Run, windows: Sequence[Window]) -> float | None:
 
 
 def _on_gpu(run: Run, windows: Sequence[Window]) -> _Leak | None:
-    if not (found := growth.of_windows(windows, Counter.DEVICE_MEMORY_BYTES, _LEAST_BYTES)):
+    if not (found := growth.of_windows(windows, Counter.DEVICE_MEMORY_BYTES, LEAST_BYTES)):
         return None
     # A step needs room for its peak, beside what is kept between steps.
     peak = max(one.counters.get(Counter.DEVICE_PEAK_BYTES, found.last.used) for one in windows[-2:])
@@ -93,19 +93,19 @@ def _on_gpu(run: Run, windows: Sequence[Window]) -> _Leak | None:
     return _Leak(title, found, _pace(found, run), keeper, left, errors=("OutOfMemoryError",))
 
 
-def _on_host(run: Run, windows: Sequence[Window]) -> _Leak | None:
+def _on_host(run: Run, windows: Sequence[Window], left: float | None) -> _Leak | None:
     """An older recording counts the pages of mapped files too, so its growth may be no leak."""
     is_sure = any(Counter.HELD_BYTES in one.counters for one in windows)
-    if not (found := growth.of_windows(windows, Counter.HELD_BYTES if is_sure else Counter.MEMORY_BYTES, _LEAST_BYTES)):
+    if not (found := growth.of_windows(windows, Counter.HELD_BYTES if is_sure else Counter.MEMORY_BYTES, LEAST_BYTES)):
         return None
     keeper = _keeper(run.censuses, on_device=False)
-    return _Leak("Memory keeps growing", found, _pace(found, run), keeper, _left(run, windows), is_sure=is_sure)
+    return _Leak("Memory keeps growing", found, _pace(found, run), keeper, left, is_sure=is_sure)
 
 
 def _in_workers(run: Run, left: float | None) -> _Leak | None:
     workers, memory = run.settings.get(Setting.LOADER_NUM_WORKERS) or 1, run.worker_memory
     points = [Point(one.elapsed_s, 0, one.used) for one in memory.readings[1:]]
-    if not (found := growth.steady(points, _LEAST_BYTES / min(2, workers))):
+    if not (found := growth.steady(points, LEAST_BYTES / min(2, workers))):
         return None
     seconds = found.last.seconds - found.first.seconds
     text = f"One of {counted(workers, 'worker')} grew by {size(found.gained)} in {duration(seconds)}."
@@ -226,7 +226,7 @@ def _copied_list(run: Run, code: Code) -> Alarms:
         return
     first, last = readings[0], readings[-1]
     copied = min(last.private - first.private - max(0.0, last.used - first.used), held.length * held.item_bytes)
-    if workers * copied < _LEAST_BYTES:
+    if workers * copied < LEAST_BYTES:
         return
     read_at = "".join(f", at line {one.line}," for one in lines_that_index(held, run, code)[:1])
     # Pages also become a worker's own when its parent writes to them. A library's dataset has no line to show.

@@ -1,7 +1,7 @@
 """No step has ended for a long time.
 
 The job has stalled if none of its processes has made progress for `--stall-after`. The finding names, in this order: a
-rank that has ended or did not come to a collective; a child process that died; a worker that is stuck; or the line at
+rank that has ended or did not come to a collective; a worker that is stuck; a child process that died; or the line at
 which the training thread stands. It comes first, also if the job went on or was killed. Of several stalls it is the one
 that did not end, or else the longest.
 """
@@ -37,7 +37,7 @@ def alarm(run: Run, code: Code) -> Alarms:
     stall = run.worst_stall
     if stall is None or not (training := trainers(stall)):
         return
-    culprit = _among_ranks(stall, training, code) or _in_process(stall, _first(stall, training), code)
+    culprit = _among_ranks(stall, training, code) or _in_process(stall, _first(training), code)
     when = "" if run.attached or not stall.is_exact else "before its first step"
     if stall.steps:
         when = f"{'after' if stall.is_exact else 'soon after'} step {stall.steps:,}"
@@ -47,11 +47,11 @@ def alarm(run: Run, code: Code) -> Alarms:
     yield Alarm(f"Stalled: {culprit.title}", f"{text}. {culprit.text}".strip(), Advice(culprit.fix), culprit.location)
 
 
-def _main(stall: Stall, party: Party) -> Waiter | None:
-    return next((one for one in waiters(stall) if one.party is party and one.thread.main), None)
+def _main(party: Party) -> Waiter | None:
+    return next((one for one in waiters(party) if one.thread.main), None)
 
 
-def _first(stall: Stall, parties: Sequence[Party]) -> Party:
+def _first(parties: Sequence[Party]) -> Party:
     """One that has not simply finished."""
     return min(parties, key=lambda party: party.state == "finished")
 
@@ -61,7 +61,7 @@ def _sentence(words: str) -> str:
 
 
 def _among_ranks(stall: Stall, training: Sequence[Party], code: Code) -> _Culprit | None:
-    mains = filter(None, (_main(stall, party) for party in training))
+    mains = filter(None, map(_main, training))
     waiting = [one for one in mains if one.waits_for in (Awaited.RANKS, Awaited.DEVICE)]
     if len(training) < 2 or not waiting:
         return None
@@ -113,7 +113,7 @@ def _in_different_calls(stall: Stall, waiting: Sequence[Waiter], code: Code) -> 
 
 
 def _in_process(stall: Stall, party: Party, code: Code) -> _Culprit:
-    main, name = _main(stall, party), who(stall, [party])
+    main, name = _main(party), who(stall, [party])
     if main is None:
         return _unread(name, party)
     at = main.location(code)
@@ -129,7 +129,7 @@ def _in_process(stall: Stall, party: Party, code: Code) -> _Culprit:
         fix = "Find out why it ended, and wait with a timeout so that the job fails instead."
         return _Culprit(f"{who(stall, [worst])} {fate(worst)}", waiting, fix, at)
     name = "the training thread" if party.rank is None else name
-    threads = [one for one in waiters(stall) if one.party is party and not one.thread.main and one.own_frames]
+    threads = [one for one in waiters(party) if not one.thread.main and one.own_frames]
     by_line = {(one.own_frames[0].file, one.own_frames[0].line): one for one in threads}
     text = " ".join(_other_thread(one) for one in list(by_line.values())[:2])
     if party.holds_gil or party.busy:
@@ -147,7 +147,7 @@ def _other_thread(one: Waiter) -> str:
 
 
 def _stuck_worker(stall: Stall, children: Sequence[Party], code: Code) -> _Culprit | None:
-    mains = [one for one in (_main(stall, child) for child in children) if one and one.is_worker]
+    mains = [one for one in map(_main, children) if one and one.is_worker]
     if stuck := [one for one in mains if not one.is_idle_worker]:
         alike = [one.party for one in stuck if one.stack == stuck[0].stack]
         inside = f"It is in {stuck[0].callee}." if stuck[0].callee else ""
