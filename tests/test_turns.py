@@ -56,7 +56,9 @@ def alive():
 
 def test_one_works_at_a_time_and_its_clock_leaves_out_the_others():
     helper = "helper = subprocess.Popen(['sleep', '100'])\nimport psutil\nopen(sys.argv[1], 'w').write(str(helper.pid))"
-    other = "psutil.Process(int(open('B').read())).status() if step > 1 and sys.argv[1] == 'A' else ''"
+    # A process that has been told to stop is listed as running until it gets a core to stop on.
+    settled = "next(s for s in iter(psutil.Process(int(open('B').read())).status, None) if s != 'running')"
+    other = f"{settled} if step > 1 and sys.argv[1] == 'A' else ''"
     script(helper, f"print(time.time(), sys.argv[1], {other}, flush=True); time.sleep(0.5 * (sys.argv[1] == 'B'))")
     before = snapshot()
     quick, slow = (trial_of(run)["blocks"][0] for run in both())
