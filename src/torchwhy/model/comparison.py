@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from .course import Training
 from .finding import Finding, Location
+from .package import PackageChange
 from .run import Run
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
@@ -83,6 +84,8 @@ class Comparison:
     training: Training = "unknown"
     """Whether NEW trains as BASE does."""
     training_reason: str = ""
+    packages: tuple[PackageChange, ...] = ()
+    """Those whose version differs, with the largest gap first."""
 
     @property
     def comparable(self) -> bool:

@@ -401,6 +401,10 @@ class Run:
         return tuple(int(part) for part in parts if part.isdecimal())
 
     @property
+    def commit(self) -> str | None:
+        return str(self.settings.get(Setting.GIT_COMMIT) or "") or None
+
+    @property
     def imported(self) -> bool:
         return self.format != "recording"
 

@@ -1,14 +1,17 @@
-"""Whether an installer put a file where it is, going by what it left beside the packages."""
+"""What has been installed, going by what installers leave beside the packages."""
 
 from __future__ import annotations
 
 import os
+import re
+import sys
 from functools import lru_cache
 
 from .interrupts import ignoring
 
 # Nothing is written here by hand, so the hundreds of records in an environment need not be read.
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+_METADATA = (".dist-info", ".egg-info")
 
 
 def is_installed(path: str, roots: list[str]) -> bool:
@@ -29,19 +32,48 @@ def _recorded(root: str) -> frozenset[str]:
     An editable install records only the file that points at the checkout.
     """
     found: list[str] = []
-    names = []
-    with ignoring(OSError, ValueError):
-        names = os.listdir(root)
-    for name in names:
+    for name in _names_in(root):
         if name.endswith(".dist-info"):
-            files = (line.rsplit(",", 2)[0].strip('"') for line in _lines(root + name, "RECORD"))
-            found += [file for file in files if file.endswith(".py")]
+            found += [file for file in _files_of(root + name) if file.endswith(".py")]
         elif name.endswith(".egg-info"):
             found += [line[3:] for line in _lines(root + name, "installed-files.txt") if line.startswith("../")]
             # A build leaves SOURCES.txt in its checkout. System packages go without it.
             if not os.path.exists(os.path.join(root, name, "SOURCES.txt")):
                 found += _lines(root + name, "top_level.txt")
     return frozenset(found)
+
+
+def packages() -> dict[str, tuple[str, list[str]]]:
+    """Each one's version and top-level modules. Most are known by their folders' names, so few files are read."""
+    found: dict[str, tuple[str, list[str]]] = {}
+    for root in [entry for entry in sys.path if type(entry) is str]:
+        entries = _names_in(root)
+        modules = {entry.partition(".")[0] for entry in entries if not entry.endswith(_METADATA)}
+        for entry in (one for one in entries if one.endswith(_METADATA)):
+            name, version, *_ = [*entry.rpartition(".")[0].split("-"), ""]
+            folder, key = os.path.join(root, entry), re.sub(r"[_.]+", "-", name).lower()
+            if key not in found and (version := version or _version_in(folder)):
+                found[key] = version, [name] if name in modules else _modules_of(folder) or [name]
+    return found
+
+
+def _version_in(folder: str) -> str:
+    return next((line[9:].strip() for line in _lines(folder, "PKG-INFO") if line.startswith("Version: ")), "")
+
+
+def _modules_of(folder: str) -> list[str]:
+    paths = _lines(folder, "top_level.txt") or [one for one in _files_of(folder) if one.endswith((".py", ".so"))]
+    return sorted(filter(str.isidentifier, {path.partition("/")[0].partition(".")[0] for path in paths}))
+
+
+def _files_of(folder: str) -> list[str]:
+    return [line.rsplit(",", 2)[0].strip('"') for line in _lines(folder, "RECORD")]
+
+
+def _names_in(folder: str) -> list[str]:
+    with ignoring(OSError, ValueError):
+        return os.listdir(folder)
+    return []
 
 
 def _lines(folder: str, name: str) -> list[str]:

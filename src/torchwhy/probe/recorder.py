@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from typing import Any, Callable
 
-from . import records
+from . import installed, records
 from .answers import Answerer, Children
 from .code import CodeIndex
 from .loop import Loop
@@ -162,6 +162,7 @@ class Recorder:
                 if self.loop.steps:
                     self._load.read(self.loop.native_thread)
                     self._read_memory_left()
+                    self._list_packages()
         except Exception as error:
             self._ticking = False
             self.fail("its notes of progress between windows", error)
@@ -176,6 +177,11 @@ class Recorder:
             busy=self._progress.is_busy,
             children=self._children.listed(loop.steps),
         )
+
+    def _list_packages(self) -> None:
+        """Once training has begun, so that start-up is no slower. The end of a long run could be after an upgrade."""
+        if self.fact(Section.OBSERVATIONS, Observation.PACKAGES) is None:
+            self.note(Section.OBSERVATIONS, {Observation.PACKAGES: installed.packages()})
 
     def _read_memory_left(self) -> None:
         if time.monotonic() >= self._memory_left_due:
@@ -277,6 +283,7 @@ class Recorder:
     def _cut(self) -> None:
         for callback in self.before_report:
             callback()
+        self._list_packages()
         self.windows.cut()
         if self._stopwatches:
             self.writer.add("stopwatches", window=self.windows.written - 1, values=self._stopwatches)

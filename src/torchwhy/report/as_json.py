@@ -33,7 +33,8 @@ def _whole(value: Any) -> dict[str, Any]:
 
 def _comparison(comparison: Comparison) -> dict[str, Any]:
     def side(run: Run, step_s: float) -> dict[str, Any]:
-        return {"name": run.name, "source": run.source, "steps": run.steps, "step_s": step_s, "work": run.work}
+        origin = {"name": run.name, "source": run.source, "command": run.command, "commit": run.commit}
+        return {**origin, "steps": run.steps, "step_s": step_s, "work": run.work}
 
     return {
         "ratio": comparison.ratio,
@@ -55,6 +56,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "per_sample": comparison.per_sample,
         "work": comparison.work,
         "settings": comparison.settings,
+        "packages": comparison.packages,
         "phases": comparison.phases,
         "apart": comparison.apart,
         "scaling": comparison.scaling,

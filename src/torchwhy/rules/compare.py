@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import accumulate
 from operator import itemgetter
 
-from ..analysis import breakdown, imported, likeness, scaling, settings, verdict, warmup, work
+from ..analysis import breakdown, imported, likeness, packages, scaling, settings, verdict, warmup, work
 from ..analysis.breakdown import Side
 from ..errors import TorchwhyError
 from ..model import Comparison, Finding, Part, Run, Window
@@ -20,14 +20,14 @@ _HOSTS = ("forward", "other")
 _LOST_APART = 1.15
 
 
-def compare(base: Run, new: Run) -> Comparison:
-    """Two single runs: a breakdown, and no claim of significance."""
+def compare(base: Run, new: Run, pair_ratios: Sequence[float] = ()) -> Comparison:
+    """Two single runs: a breakdown, and no claim of significance unless other runs have given `pair_ratios`."""
     for label, run in (("BASE", base), ("NEW", new)):
         if not run.counts_steps:
             raise TorchwhyError(f"{label} ({run.name}) is from `attach`, which could not count its steps to compare.")
     if base.steps is None and new.steps is None:
         return _compare_whole(base, new)
-    return _with_training(_compare(side("BASE", base), side("NEW", new), ()), base, new, ())
+    return _with_training(_compare(side("BASE", base), side("NEW", new), pair_ratios), base, new, ())
 
 
 def _with_training(comparison: Comparison, base: Run, new: Run, repeats: Sequence[Run]) -> Comparison:
@@ -129,6 +129,7 @@ def _compare(base: Side, new: Side, pair_ratios: Sequence[float]) -> Comparison:
         warnings=(*_drift(gap), *_warnings(base.run, new.run, phases, unchecked)),
         rows=tuple(imported.changed_rows(base.run, new.run)),
         scaling=scaling.scaling(base.run, new.run, ratio, differences),
+        packages=tuple(packages.changes(base, new)),
     )
 
 

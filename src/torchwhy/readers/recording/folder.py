@@ -235,6 +235,8 @@ def _observations(process: Process, steps: range) -> Json:
     courses = process.facts.get(Section.OBSERVATIONS, {}).get(Observation.COURSE, ())
     known = [course for step, course in courses if step <= steps.stop and not steps.start]
     seen.pop(Observation.COURSE, None)
+    if packages := process.latest(Section.OBSERVATIONS, Observation.PACKAGES, None):
+        seen[Observation.PACKAGES] = packages
     return {**seen, Observation.COURSE: known[-1]} if known else seen
 
 

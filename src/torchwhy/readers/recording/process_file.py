@@ -14,6 +14,7 @@ from ...model import PHASES, Frame, Location, Row, Sample, SlowStep, Span, Tenso
 from ...model.course import Course, Look
 from ...model.inspection import Inspection
 from ...model.memory import Census, Held, Reading
+from ...model.package import Package
 from ...model.run import span_totals
 from ...probe import records
 from ...probe.schema import NUMBERS, WORD_LISTS, Counter, Family, Inspected, Observation, Section, SpanName, Work
@@ -242,6 +243,8 @@ class _Reader:
                     value = [(count(step), amount(seconds)) for step, seconds in value]
                 elif name == Observation.COURSE:
                     value = _course(value)
+                elif name == Observation.PACKAGES:
+                    value = {key: Package(str(at), tuple(map(str, modules))) for key, (at, modules) in value.items()}
                 elif name == Observation.LINE_ROLES:
                     value = [(str(a), count(b), str(c), str(d), count(e), str(role)) for a, b, c, d, e, role in value]
                 self._process.facts.setdefault(kind, {}).setdefault(name, []).append((count(record["step"]), value))

@@ -30,7 +30,7 @@ def waterfall(comparison: Comparison, detail: Detail) -> Section:
 
     def move(before: float, after: float) -> list[Piece]:
         kind = "more" if after > before else "less"
-        return [Piece(kind, min(before, after) / scale, abs(after - before) / scale, _signed(after - before))]
+        return [Piece(kind, min(before, after) / scale, abs(after - before) / scale, signed(after - before))]
 
     lines = []
     for phase, (before, after) in zip(phases, pairwise(levels), strict=True):
@@ -39,8 +39,8 @@ def waterfall(comparison: Comparison, detail: Detail) -> Section:
             lines += _inside(phase, least_s, depth=1)
     if one_sided := [phase for phase in phases if phase.gap_s is None]:
         net_s = sum((phase.new_s or 0.0) - (phase.base_s or 0.0) for phase in one_sided)
-        lines.append(Line("recorded on one side only", ["", "", _signed(net_s)], move(levels[-1], new_s)))
-    totals = [duration(base_s), duration(new_s), _signed(comparison.gap_s)]
+        lines.append(Line("recorded on one side only", ["", "", signed(net_s)], move(levels[-1], new_s)))
+    totals = [duration(base_s), duration(new_s), signed(comparison.gap_s)]
     if detail.page:
         start = Line("BASE", [totals[0], "", ""], [Piece("level", 0, base_s / scale)], bold=True)
         end = Line("NEW", ["", *totals[1:]], [Piece("level", 0, new_s / scale)], bold=True)
@@ -107,11 +107,11 @@ def _operator_line(part: Part) -> Line:
 
 def _line(part: Part, bar: Sequence[Piece] = (), depth: int = 0, as_time: Callable[[float], str] = duration) -> Line:
     times = ["unknown" if time is None else as_time(time) for time in (part.base_s, part.new_s)]
-    gap = "" if part.gap_s is None else _signed(part.gap_s, as_time)
+    gap = "" if part.gap_s is None else signed(part.gap_s, as_time)
     return Line(row_name(part), [*times, gap], bar, depth, literal=part.kind not in ("phase", "rest", "apart"))
 
 
-def _signed(seconds: float, as_time: Callable[[float], str] = duration) -> str:
+def signed(seconds: float, as_time: Callable[[float], str] = duration) -> str:
     size = as_time(abs(seconds))
     return size if size == as_time(0) else f"{'-' if seconds < 0 else '+'}{size}"
 

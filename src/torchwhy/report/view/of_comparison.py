@@ -8,7 +8,7 @@ from ...model.comparison import Scaling
 from ...model.units import counted, duration, percent, setting, training
 from ...probe.schema import Work
 from ..blocks import Block, Grid, Line, Page, Section, Table, Verdict, Warnings
-from . import gap
+from . import gap, origins
 from .cards import card
 from .detail import Detail
 from .scales import RatioScale
@@ -26,7 +26,9 @@ def page(comparison: Comparison, detail: Detail) -> Page:
     sections = [
         gap.apart(comparison),
         gap.shared_rows(comparison, detail) if base.imported else gap.operators(comparison, detail),
-        _changes("Settings that changed", comparison.settings, comparison, detail),
+        origins.packages(comparison, detail),
+        origins.command_and_commit(comparison, detail),
+        _changes("Settings that changed", origins.other_settings(comparison), comparison, detail),
     ]
     if detail.page:
         work = _changes("How the work differs", comparison.work, comparison, detail)
