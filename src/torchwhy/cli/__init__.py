@@ -8,6 +8,7 @@ from ..errors import TorchwhyError
 from ..launch.leftovers import unfinished_reruns
 from ..version import __version__
 from .attach import attach
+from .bisect import bisect
 from .causes import causes
 from .demo import demo
 from .diff import diff
@@ -37,7 +38,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, report, watch, attach, diff, race, prove, fix, export, causes, demo],
+    commands=[run, report, watch, attach, diff, race, prove, fix, bisect, export, causes, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="torchwhy")

@@ -57,23 +57,33 @@ def job_of(run: Run, line: str | None, steps: int | None) -> RecordedJob:
         raise TorchwhyError(f"{run.name} is another profiler's report. prove needs a recording from `torchwhy run`.")
     if run.attached:
         raise TorchwhyError(f"{run.name} was sampled by `attach`. prove needs a recording from `torchwhy run`.")
+    job = job_for(run, Variant(()), steps)
+    _check_can_rerun(job.run)
+    return replace(job, variant=variant_of(job.run, line))
+
+
+def job_for(run: Run, variant: Variant, steps: int | None) -> RecordedJob:
+    """`run` is a recording of the variant."""
     if not run.trains:
         raise TorchwhyError(
-            "Nothing was trained in this recording, and prove times training steps. Use `torchwhy race`."
+            "Nothing was trained in this recording, and experiments time training steps. Use `torchwhy race`."
         )
     run = stages.for_experiments(run)
     if run.steady is None or not run.diagnosed:
         raise TorchwhyError("The recording has too few training steps to plan an experiment: record 20 or more.")
-    _check_can_rerun(run)
-    command = _recorded_command(run) if line is None else resolve_line(line)
+    most = min(steps or math.inf, (run.steps or 0) if run.ran_to_end else math.inf)
+    if len(run.stages) > 1:
+        most = min(steps or math.inf, run.steady.warmup_steps + run.steady.steps)
+    return RecordedJob(run, run.steady, variant, most)
+
+
+def variant_of(run: Run, line: str | None = None, how_to_give: str = "with --command 'python train.py'") -> Variant:
+    command = _recorded_command(run, how_to_give) if line is None else resolve_line(line)
     check_guardable(command)
     directory = Path(run.directory or ".").absolute() if line is None else Path.cwd()
     recorded = {name: run.settings.get(Family.ENV + name) for name in records.SPEED_VARIABLES}
     variables = {name: str(value) for name, value in recorded.items() if value not in (None, os.environ.get(name))}
-    most = min(steps or math.inf, (run.steps or 0) if run.ran_to_end else math.inf)
-    if len(run.stages) > 1:
-        most = min(steps or math.inf, run.steady.warmup_steps + run.steady.steps)
-    return RecordedJob(run, run.steady, Variant(command, directory, variables), most)
+    return Variant(command, directory, variables)
 
 
 def for_edited_run(job: RecordedJob, run: Run) -> RecordedJob:
@@ -124,7 +134,7 @@ def _was_edited(path: str, recorded: str) -> bool:
     return False
 
 
-def _recorded_command(run: Run) -> tuple[str, ...]:
+def _recorded_command(run: Run, how_to_give: str) -> tuple[str, ...]:
     directory, program = run.directory or ".", run.command[0] if run.command else ""
     script = next((word for word in run.command if word.endswith(".py")), None)
     needed = [program, script] if os.sep in program else [script]
@@ -138,7 +148,7 @@ def _recorded_command(run: Run) -> tuple[str, ...]:
         problem = f"The recorded command needs {lost[0]}, which is not here"
     else:
         return run.command
-    raise TorchwhyError(f"{problem}, so it cannot be rerun. Give the command with --command 'python train.py'.")
+    raise TorchwhyError(f"{problem}, so it cannot be rerun. Give the command {how_to_give}.")
 
 
 def _exists(directory: str, name: str) -> bool:

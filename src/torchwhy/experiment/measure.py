@@ -20,7 +20,7 @@ from ..model.fix import Option
 from ..rules import diagnose, side
 from .guard import Guard
 from .job import RecordedJob
-from .plan import Plan, plan, plan_for_edits, steps_through, steps_to_diagnose
+from .plan import Plan, plan, plan_for_edits, plan_for_search, steps_through, steps_to_diagnose
 from .rerun import (
     NO_BLOCKS,
     Blocks,
@@ -142,6 +142,26 @@ class Bench:
         self.may_take_turns = False
         return apart
 
+    def measure_in_search(
+        self, base: Variant, new: Variant, job: RecordedJob, go_on: Callable[[Measurement], bool], in_turns: bool
+    ) -> Measurement:
+        """Like `measure_while`, for two variants that need not train alike."""
+        return self._as_planned(
+            job,
+            lambda available: plan_for_search(job, available, in_turns),
+            lambda planned: self._in_runs(base, new, job, planned, go_on),
+        )
+
+    @property
+    def runs(self) -> int:
+        return self._folders_made.total()
+
+    def record_steps(self, variant: Variant, steps: int, like: RecordedJob | None) -> Run:
+        """An ordinary recording. One that takes far longer than the job that it is `like` is ended."""
+        patience_s = self._patience_s(like.process_s(steps)) if like else None
+        guard = self._guards[variant.directory]
+        return diagnose(rerun(variant.name, variant, self._next_folder("run"), guard, steps, longest_s=patience_s))
+
     def record(self, job: RecordedJob) -> Run:
         """A short ordinary recording of the job's variant, with its inspection."""
         return diagnose(self._run("The run", job.variant, job, steps_to_diagnose(job)))
@@ -213,7 +233,10 @@ class Bench:
     ) -> Measurement:
         started, order = itertools.count(1), [False] * planned.blocks_a_run
         blocks = Blocks(planned.warm_up, planned.steps, order, (), planned.turn, planned.without_compiling)
-        sides = {False: ("The run without the change", base), True: ("The run with the change", new)}
+        sides = {
+            False: (base.name or "The run without the change", base),
+            True: (new.name or "The run with the change", new),
+        }
 
         def run(is_new: bool) -> Run:
             self._progress(f"run {next(started)}" + ("" if go_on else f" of {planned.processes}"))

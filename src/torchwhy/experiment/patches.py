@@ -2,13 +2,13 @@
 
 import json
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import TorchwhyError
+from .git import GitFailed, git, top_of
 
 _LARGEST_PATCH = 16_000_000
 # An editor or a paste may have changed a patch's line ends.
@@ -27,40 +27,17 @@ class CodeChange:
         return self.name
 
 
-class _GitFailed(TorchwhyError):
-    pass
-
-
-def _git(directory: Path, *words: str, given: bytes = b"", **variables: str) -> bytes:
-    environment = {**os.environ, "GIT_OPTIONAL_LOCKS": "0", **variables}
-    try:
-        done = subprocess.run(["git", *words], cwd=directory, input=given, env=environment, capture_output=True)
-    except FileNotFoundError:
-        raise TorchwhyError("This needs git, which is not on the PATH.") from None
-    if done.returncode:
-        lines = done.stderr.decode(errors="replace").strip().splitlines()
-        raise _GitFailed("; ".join(line.partition(": ")[2] or line for line in lines[:2]))
-    return done.stdout
-
-
-def _top_of(directory: Path) -> Path | None:
-    try:
-        return Path(os.fsdecode(_git(directory, "rev-parse", "--show-toplevel").rstrip(b"\n")))
-    except _GitFailed:
-        return None
-
-
 def uncommitted(directory: Path) -> CodeChange:
     """The tree as it is, against the last commit. Files that git does not track are there on both sides."""
-    top = _top_of(directory)
+    top = top_of(directory)
     if top is None:
         raise TorchwhyError(f"{directory} is not in a git repository. Give the change with --patch FILE.")
     try:
         # Not `git diff`, which refreshes the index.
-        listed = _git(top, "diff-index", "--name-only", "-z", "--diff-filter=MD", "--ignore-submodules", "HEAD")
+        listed = git(top, "diff-index", "--name-only", "-z", "--diff-filter=MD", "--ignore-submodules", "HEAD")
         names = map(os.fsdecode, listed.split(b"\0")[:-1])
-        before = {top / name: _git(top, "cat-file", "--filters", f"HEAD:{name}") for name in names}
-    except _GitFailed as error:
+        before = {top / name: git(top, "cat-file", "--filters", f"HEAD:{name}") for name in names}
+    except GitFailed as error:
         raise TorchwhyError(f"Cannot compare {top} with its last commit: {error}.") from None
     changed = {path: old for path, old in before.items() if not path.is_symlink() and old != _content(path)}
     if not changed:
@@ -78,13 +55,13 @@ def _content(path: Path) -> bytes | None:
 def from_patch(file: Path, directory: Path) -> CodeChange:
     """Its paths may start from the command's directory, from ours, or from the top of the repository."""
     patch, problems = _read_patch(file), []
-    for root in dict.fromkeys(filter(None, (directory, Path.cwd(), _top_of(directory)))):
+    for root in dict.fromkeys(filter(None, (directory, Path.cwd(), top_of(directory)))):
         for strip in ("-p1", "-p0"):
             try:
                 if edits := dict(_applied(patch, root, strip)):
                     return CodeChange(file.name, {}, edits)
                 problems.append("it only deletes files, or changes none")
-            except _GitFailed as error:
+            except GitFailed as error:
                 problems.append(str(error))
     problem = min(problems, key=lambda text: text.endswith(os.strerror(2)))  # Best where its files were found.
     raise TorchwhyError(f"{file} does not apply: {problem}. If it is applied already, use --uncommitted.")
@@ -110,13 +87,14 @@ def _applied(patch: bytes, root: Path, strip: str) -> Iterator[tuple[Path, bytes
         copies = Path(name).resolve()
 
         def apply(*options: str) -> bytes:
-            return _git(copies, *_APPLY, strip, *options, given=patch, GIT_CEILING_DIRECTORIES=str(copies.parent))
+            environment = {**os.environ, "GIT_CEILING_DIRECTORIES": str(copies.parent)}
+            return git(copies, *_APPLY, strip, *options, given=patch, environment=environment)
 
         # Backwards too, for the old name of a file that is moved.
         rows = (apply("--numstat", "-z") + apply("--numstat", "-z", "--reverse")).split(b"\0")[:-1]
         paths = {Path(os.fsdecode(row.split(b"\t", 2)[-1])) for row in rows}
         if outside := next((one for one in paths if one.is_absolute() or ".." in one.parts), None):
-            raise _GitFailed(f"{outside} is not a path inside {root}")
+            raise GitFailed(f"{outside} is not a path inside {root}")
         for path in paths:
             if (content := _content(root / path)) is not None:
                 (copies / path).parent.mkdir(parents=True, exist_ok=True)

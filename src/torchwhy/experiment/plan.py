@@ -27,6 +27,9 @@ _BRIEF_CYCLE_S = 1.0
 # The first of these is taken that is about as quick as any.
 _BLOCKS_A_RUN = (5, 3, 2)
 _AS_QUICK = 1.2
+# The interval of so many leaves out the two highest and the two lowest.
+_BLOCKS_A_SEARCH_RUN = 12
+_FEWEST_STEPS_A_BLOCK = 3
 _TURN_S = 0.1
 # A stopped worker's wait for a disk or a network runs on, which may gain it half a batch in each turn.
 _STEPS_A_TURN_A_WORKER = 10
@@ -111,7 +114,7 @@ def plan_for_edits(
     cycle = math.lcm(*covered) if math.lcm(*covered) <= longest else max(covered)
     missed = [share for steps, share in cycles if steps not in covered]
     workers = max([job.run.settings.get(Setting.LOADER_NUM_WORKERS) or 0, *(one.workers for one in edits)])
-    turn = max(math.ceil(_TURN_S / step_s), _STEPS_A_TURN_A_WORKER * workers) if in_turns else 0
+    turn = _turn(step_s, workers) if in_turns else 0
     compiles, steps_alone = any(one.compiles for one in edits), bool(missed and not own)
 
     def with_blocks(blocks: int) -> Plan:
@@ -126,6 +129,28 @@ def plan_for_edits(
     plans = [one for one in (*split, with_blocks(1)) if one.blocks_a_run * one.steps >= 3]
     quickest_s = min((one.seconds(job) for one in plans), default=0.0)
     return next((one for one in plans if one.seconds(job) <= _AS_QUICK * quickest_s), None)
+
+
+def plan_for_search(job: RecordedJob, available: float, in_turns: bool) -> Plan | None:
+    """For two variants that may differ in any way. In turns, one pair of runs is enough for an interval."""
+    steady, workers = job.steady, job.run.settings.get(Setting.LOADER_NUM_WORKERS) or 0
+    step_s, spare = steady.seconds / steady.steps, int(min(available, 1e9)) - steady.warmup_steps - 1
+    if spare <= _FEWEST_STEPS_A_BLOCK:
+        return None
+    recurring = _cycles(job.run, steady)
+    cycles = [steps for kind, steps, share in recurring if share >= _SIZEABLE / 2 or (kind == "epoch" and workers)]
+    cycle = min(max([1, *cycles]), spare - 1)
+    least = cycle * math.ceil(max(_FEWEST_STEPS_A_BLOCK, _STEPS_A_TURN_A_WORKER * workers) / cycle)
+    fitting = min(_BLOCKS_A_SEARCH_RUN, spare // (least + 1), int(_LONGEST_CYCLE_S / (least * step_s)))
+    blocks = max(1, fitting) if in_turns else 1
+    wanted = max(least, max(_FEWEST_STEPS_A_RUN, _RUN_S / step_s) / blocks)
+    steps = cycle * min(math.ceil(wanted / cycle), (spare // blocks - 1) // cycle)
+    turn = min(steps + 1, _turn(step_s, workers)) if in_turns else 0
+    return Plan("runs", math.ceil(FEWEST_PAIRS / blocks), steady.warmup_steps, steps, False, blocks, turn)
+
+
+def _turn(step_s: float, workers: int) -> int:
+    return max(math.ceil(_TURN_S / step_s), _STEPS_A_TURN_A_WORKER * workers)
 
 
 def steps_to_diagnose(job: RecordedJob) -> int:

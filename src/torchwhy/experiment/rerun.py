@@ -37,6 +37,10 @@ class Variant:
     options: Sequence[Option] = ()
     edits: Mapping[Path, str | bytes] = field(default_factory=dict)
     """For a file, by its path from `directory`, what Python reads in its place. Text is for Python's source."""
+    start_in: Path | None = None
+    """A copy of `directory` to run in. The guard still watches `directory`, since the copy has links into it."""
+    name: str = ""
+    """What messages call it."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,9 @@ class Side(NamedTuple):
 
 class RerunFailed(TorchwhyError):
     """The command failed. Its files have been put back, so other reruns may follow."""
+
+    label = ""
+    """That of the run at fault."""
 
 
 class NoEffect(RerunFailed):
@@ -95,7 +102,8 @@ def rerun(
     with working_in(variant.directory), _edited(variant.edits, folder.parent) as (editing, unread):
         with guard.rerun(variant.command) as guarding, log.open("wb") as output:
             variables = _variables(variant, blocks) | editing | guarding
-            outcome = record_command(variant.command, folder, steps, output, variables, longest_s, guard.must_stop)
+            launch = (variant.command, folder, steps, output, variables, longest_s, guard.must_stop)
+            outcome = record_command(*launch, directory=variant.start_in)
         run = _read(label, outcome, log, longest_s)
     return _checked(label, run, variant, blocks, unread, log)
 
@@ -111,7 +119,8 @@ def rerun_in_turns(sides: Sequence[Side], guard: Guard, steps: int, blocks: Bloc
             for (_, variant, folder), log, address, (editing, _) in zip(sides, logs, addresses, edits, strict=True):
                 variables = _variables(variant, blocks, address) | editing | guarding
                 output = running.enter_context(log.open("wb"))
-                children.append(Child(variant.command, folder, steps, output, variables, longest_s, guard.must_stop))
+                launch = (variant.command, folder, steps, output, variables, longest_s, guard.must_stop)
+                children.append(Child(*launch, directory=variant.start_in))
             try:
                 outcomes = in_turns(children, addresses)
             except OSError as error:  # As where the path is too long for a socket.
@@ -135,8 +144,18 @@ def _variables(variant: Variant, blocks: Blocks, address: Path | None = None) ->
 def _checked(label: str, run: Run, variant: Variant, blocks: Blocks, unread: list[str], log: Path) -> Run:
     run = replace(run, signs={**run.signs, Observation.UNREAD_EDITS: unread})
     if variant.options or blocks.order:
-        _check_trial(label, run, blocks, [*variant.options, *blocks.switched], log)
+        with _fault_of(label):
+            _check_trial(label, run, blocks, [*variant.options, *blocks.switched], log)
     return run
+
+
+@contextmanager
+def _fault_of(label: str) -> Iterator[None]:
+    try:
+        yield
+    except RerunFailed as error:
+        error.label = label
+        raise
 
 
 def _repeatable() -> dict[str, str]:
@@ -183,6 +202,11 @@ def _encoded(source: str) -> bytes:
 
 
 def _read(label: str, outcome: Outcome, log: Path, longest_s: float | None) -> Run:
+    with _fault_of(label):
+        return _read_if_sound(label, outcome, log, longest_s)
+
+
+def _read_if_sound(label: str, outcome: Outcome, log: Path, longest_s: float | None) -> Run:
     if {signal.SIGINT, signal.SIGTERM, signal.SIGHUP} & set(outcome.signals):
         raise KeyboardInterrupt
     if outcome.unguarded:

@@ -44,13 +44,14 @@ def record_command(
     longest_s: float | None = None,
     must_stop: Callable[[int], bool] | None = None,
     meanwhile: Callable[[Path], AbstractContextManager[object]] = nullcontext,
+    directory: Path | None = None,
 ) -> Outcome:
     """The command shares our standard streams, unless `output` is given to take what it prints.
 
     Such a command runs for our sake and not the user's, so a signal ends it at once, before it can save anything.
     So does `must_stop`, which is asked often, with the command's pid. `meanwhile` is given the folder.
     """
-    child = Child(command, folder, steps, output, variables, longest_s, must_stop)
+    child = Child(command, folder, steps, output, variables, longest_s, must_stop, directory)
     with Relay() as relay:
         child.start()
         with meanwhile(child.folder):
@@ -71,8 +72,10 @@ class Child:
         variables: Mapping[str, str] | None,
         longest_s: float | None,
         must_stop: Callable[[int], bool] | None,
+        directory: Path | None = None,
     ) -> None:
-        self.folder, self._manifest = create_folder(folder, command)
+        self.folder, self._manifest = create_folder(folder, command, directory=directory)
+        self._directory = directory
         self._command, self._output, self._longest_s, self._must_stop = command, output, longest_s, must_stop
         self._environment = _environment(self.folder, steps or 0, variables or {})
         self._is_rerun = records.ENV_VAULT in self._environment
@@ -87,6 +90,7 @@ class Child:
         try:
             self._process = subprocess.Popen(
                 self._command,
+                cwd=self._directory,
                 env=self._environment,
                 stdin=subprocess.DEVNULL if self._output else None,
                 stdout=self._output,

@@ -26,9 +26,9 @@ def resolve_command(words: Sequence[str]) -> list[str]:
     if first.startswith("-m") or (first.endswith(".py") and not (literal and shutil.which(first))):
         if not first.startswith("-m") and not os.path.exists(first):
             raise TorchwhyError(f"The script {first} does not exist.")
-        return [_users_python(), *words]
+        return [users_python(), *words]
     if not literal and _is_python_source(first):
-        return [_users_python(), *words]
+        return [users_python(), *words]
     if shutil.which(first) is None:
         problem = "is not executable" if os.path.exists(first) else "is neither a script nor a command on the PATH"
         raise TorchwhyError(f"{first} {problem}.")
@@ -57,7 +57,7 @@ def _is_python_source(path: str) -> bool:
     return os.path.isdir(path) or (os.path.isfile(path) and not os.access(path, os.X_OK))
 
 
-def _users_python() -> str:
+def users_python() -> str:
     """The one that typing `python` would give, which under pipx is not the one running torchwhy."""
     return shutil.which("python") or shutil.which("python3") or sys.executable
 

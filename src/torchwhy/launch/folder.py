@@ -25,7 +25,9 @@ from .members import MEMBER_FILES, is_open_to, join, member_file, read_manifest
 HOME = Path(".torchwhy")
 
 
-def create_folder(chosen: Path | None, command: Sequence[str], alone: bool = False) -> tuple[Path, dict[str, Any]]:
+def create_folder(
+    chosen: Path | None, command: Sequence[str], alone: bool = False, directory: Path | None = None
+) -> tuple[Path, dict[str, Any]]:
     """Make the folder, or a new one under `HOME`, and give its absolute path and its first manifest.
 
     The members of one job share a folder, unless this one is `alone`.
@@ -38,8 +40,8 @@ def create_folder(chosen: Path | None, command: Sequence[str], alone: bool = Fal
         "torchwhy": __version__,
         "name": name_of(masked),
         "command": masked,
-        "directory": os.getcwd(),
-        "git_commit": _git_commit(command),
+        "directory": str(directory or os.getcwd()),
+        "git_commit": _git_commit(command, directory or Path()),
         "started": time.time(),
         "host": platform.node(),
         **slurm.attempt(),
@@ -157,10 +159,10 @@ def newest_recording() -> Path:
     return max(found, key=lambda path: path.stat().st_mtime).parent
 
 
-def _git_commit(command: Sequence[str]) -> str | None:
-    script = next((Path(word) for word in command if word.endswith(".py") and os.path.isfile(word)), None)
+def _git_commit(command: Sequence[str], directory: Path) -> str | None:
+    script = next(filter(os.path.isfile, (directory / word for word in command if word.endswith(".py"))), None)
     try:
-        git = ["git", "-C", str(script.parent if script else "."), "rev-parse", "--verify", "HEAD"]
+        git = ["git", "-C", str(script.parent if script else directory), "rev-parse", "--verify", "HEAD"]
         return subprocess.run(git, capture_output=True, text=True, timeout=5, check=True).stdout.strip()
     except (OSError, subprocess.SubprocessError):
         return None

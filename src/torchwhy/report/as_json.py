@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..model import Comparison, Experiment, Proof, Run
+from ..model.bisection import Bisection, Culprit
 from ..model.repair import Repair
 from ..probe.masking import mask_command
 from ..probe.schema import Counter
@@ -13,13 +14,15 @@ from ..probe.schema import Counter
 SCHEMA = 1
 
 
-def render(subject: Sequence[Run] | Comparison | Proof | Repair) -> str:
+def render(subject: Sequence[Run] | Comparison | Proof | Repair | Bisection) -> str:
     if isinstance(subject, Comparison):
         fields = _comparison(subject)
     elif isinstance(subject, Proof):
         fields = _proof(subject)
     elif isinstance(subject, Repair):
         fields = _repair(subject)
+    elif isinstance(subject, Bisection):
+        fields = _bisection(subject)
     else:
         fields = {"runs": [_run(run) for run in subject]}
     return json.dumps({"schema": SCHEMA, **fields}, indent=2, default=_whole) + "\n"
@@ -93,6 +96,35 @@ def _repair(repair: Repair) -> dict[str, Any]:
         "untried": repair.untried,
         "untested": repair.untested,
         "warnings": repair.warnings,
+    }
+
+
+def _bisection(bisection: Bisection) -> dict[str, Any]:
+    def named(one: Culprit) -> dict[str, Any]:
+        if one.package is None:
+            return {"commit": one.bad, "good": one.good}
+        return {"package": one.package, "good": one.good, "bad": one.bad}
+
+    def whole(one: Culprit) -> dict[str, Any]:
+        return {
+            **_whole(one),
+            **named(one),
+            "pins": one.pins,
+            "diagnosis": one.diagnosis and _comparison(one.diagnosis),
+        }
+
+    first = next(iter(bisection.culprits), None)
+    return {
+        "culprit": first and named(first),
+        "ratio": first.ratio if first else bisection.gap.median,
+        "interval": first.interval if first else bisection.gap.interval,
+        "findings": first.diagnosis.findings if first and first.diagnosis else (),
+        "gap": {"ratio": bisection.gap.median, "interval": bisection.gap.interval, "verdict": bisection.verdict},
+        "culprits": list(map(whole, bisection.culprits)),
+        "tried": bisection.tried,
+        "skipped": bisection.skipped,
+        "runs": bisection.runs,
+        "warnings": bisection.warnings,
     }
 
 

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Collection, Sequence
 
 from ..model import Comparison, Proof, Run
+from ..model.bisection import Bisection
 from ..model.repair import Repair
 from . import as_json, text, view
 from .blocks import Card
@@ -53,6 +54,6 @@ def render_stall(run: Run, folder: str) -> str:
 def _runs(subject: Subject) -> Sequence[Run]:
     if isinstance(subject, Comparison):
         return subject.base, subject.new
-    if isinstance(subject, Proof | Repair):
+    if isinstance(subject, Proof | Repair | Bisection):
         return [subject.run] if subject.run else []
     return subject

@@ -20,14 +20,14 @@ _HOSTS = ("forward", "other")
 _LOST_APART = 1.15
 
 
-def compare(base: Run, new: Run, pair_ratios: Sequence[float] = ()) -> Comparison:
-    """Two single runs: a breakdown, and no claim of significance unless other runs have given `pair_ratios`."""
+def compare(base: Run, new: Run, is_slower: bool = False) -> Comparison:
+    """Two single runs: a breakdown, and no claim of significance. Other runs may have shown that NEW `is_slower`."""
     for label, run in (("BASE", base), ("NEW", new)):
         if not run.counts_steps:
             raise TorchwhyError(f"{label} ({run.name}) is from `attach`, which could not count its steps to compare.")
     if base.steps is None and new.steps is None:
         return _compare_whole(base, new)
-    return _with_training(_compare(side("BASE", base), side("NEW", new), pair_ratios), base, new, ())
+    return _with_training(_compare(side("BASE", base), side("NEW", new), (), is_slower), base, new, ())
 
 
 def _with_training(comparison: Comparison, base: Run, new: Run, repeats: Sequence[Run]) -> Comparison:
@@ -86,7 +86,7 @@ def _by_step(windows: Sequence[Window], first_step: int) -> list[tuple[int, Wind
     return list(zip(accumulate((window.steps for window in windows), initial=first_step), windows, strict=False))
 
 
-def _compare(base: Side, new: Side, pair_ratios: Sequence[float]) -> Comparison:
+def _compare(base: Side, new: Side, pair_ratios: Sequence[float], is_slower: bool = False) -> Comparison:
     noise = interval = None
     if len({any(one.of == Inspected.STEPS for one in side.run.inspections) for side in (base, new)}) > 1:
         # A cause that only one side could show would seem to have come from nothing.
@@ -96,7 +96,7 @@ def _compare(base: Side, new: Side, pair_ratios: Sequence[float]) -> Comparison:
         judged = verdict.judge_interval(interval)
     else:
         ratio, noise = new.steady.step_s / base.steady.step_s, verdict.noise_factor(base.windows, new.windows)
-        judged = verdict.judge_single(ratio, noise)
+        judged = "slower" if is_slower else verdict.judge_single(ratio, noise)
     differences, unchecked = work.differences(base.run, new.run)
     phases = breakdown.by_phase(base, new)
     slow, fast, sign = (new, base, 1) if new.steady.step_s >= base.steady.step_s else (base, new, -1)

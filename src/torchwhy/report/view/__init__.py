@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 
 from ...model import Comparison, Proof, Run
+from ...model.bisection import Bisection
 from ...model.repair import Repair
 from ..blocks import Block, Page, Section
-from . import live, of_comparison, of_proof, of_repair, of_run
+from . import live, of_bisection, of_comparison, of_proof, of_repair, of_run
 from .detail import Detail
 from .of_proof import outcome
 
 __all__ = ["Detail", "Subject", "live", "live_page", "outcome", "pages"]
 
-Subject = Sequence[Run] | Comparison | Proof | Repair
+Subject = Sequence[Run] | Comparison | Proof | Repair | Bisection
 _A_PAGE = Detail(page=True)
 
 
@@ -22,6 +23,8 @@ def pages(subject: Subject, detail: Detail = _A_PAGE) -> list[Page]:
         built = [of_proof.page(subject, detail)]
     elif isinstance(subject, Repair):
         built = [of_repair.page(subject, detail)]
+    elif isinstance(subject, Bisection):
+        built = [of_bisection.page(subject, detail)]
     else:
         built = [of_run.page(run, detail) for run in subject]
     return [page._replace(blocks=_without_empty(page.blocks)) for page in built]

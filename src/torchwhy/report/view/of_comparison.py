@@ -19,9 +19,17 @@ _WORTH_SAYING = 1.15
 
 def page(comparison: Comparison, detail: Detail) -> Page:
     base, new, sample = comparison.base, comparison.new, comparison.per_sample
+    base_facts = _facts(comparison, base, comparison.base_step_s, sample.base_s if sample else None)
+    new_facts = _facts(comparison, new, comparison.new_step_s, sample.new_s if sample else None)
+    blocks = [Verdict(list(_verdict(comparison))), *explanation(comparison, detail)]
+    return Page(_title(comparison), blocks, sides=[("BASE", base_facts), ("NEW", new_facts)])
+
+
+def explanation(comparison: Comparison, detail: Detail) -> list[Block]:
+    base, new = comparison.base, comparison.new
     sources = (new.code, base.code) if comparison.slower == "new" else (base.code, new.code)
     cards = [card(one, number, _price(one), *sources) for number, one in enumerate(comparison.findings, start=1)]
-    answer: list[Block] = [Verdict(list(_verdict(comparison))), *cards, _unexplained(comparison)]
+    answer: list[Block] = [*cards, _unexplained(comparison)]
     warnings, waterfall = Warnings(comparison.warnings), gap.waterfall(comparison, detail)
     sections = [
         gap.apart(comparison),
@@ -32,12 +40,8 @@ def page(comparison: Comparison, detail: Detail) -> Page:
     ]
     if detail.page:
         work = _changes("How the work differs", comparison.work, comparison, detail)
-        blocks = [*answer, warnings, work, waterfall, _pairs(comparison), *sections]
-    else:
-        blocks = [*answer, waterfall, *sections, warnings]
-    base_facts = _facts(comparison, base, comparison.base_step_s, sample.base_s if sample else None)
-    new_facts = _facts(comparison, new, comparison.new_step_s, sample.new_s if sample else None)
-    return Page(_title(comparison), blocks, sides=[("BASE", base_facts), ("NEW", new_facts)])
+        return [*answer, warnings, work, waterfall, _pairs(comparison), *sections]
+    return [*answer, waterfall, *sections, warnings]
 
 
 def _title(comparison: Comparison) -> str:

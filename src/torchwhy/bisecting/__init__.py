@@ -1,0 +1,1 @@
+"""`torchwhy bisect`: find the package and release, or the commit, that made training slower."""

@@ -1,0 +1,81 @@
+"""Decide from the times so far whether a measurement is clear, and what it says."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..analysis.verdict import FEWEST_PAIRS, median_interval
+from ..experiment.measure import MARGIN
+from ..model import Verdict
+from ..model.bisection import Place, Ratio
+
+# For each pair of runs, the two sides' step times in each block.
+Times = Sequence[tuple[Sequence[float], Sequence[float]]]
+
+LEAST_GAP = math.log(1.05)
+# One process may be some percent slower than the next, in all its blocks. A smaller gap than this needs more of them.
+_BEYOND_LUCK = math.log(1.15)
+# Of the gap.
+_NEAR_AN_END = 1 / 3
+_CLEAR_OF_AN_END = 0.15
+_MOST_RATIOS = 72
+_MOST_PAIRS = 20
+_UNEVEN = 1.1
+
+
+class Reading(NamedTuple):
+    ratio: Ratio
+    pairs: int
+    is_last: bool
+    """Whether it has been measured for as long as any is."""
+
+
+def reading(times: Times, joined: int) -> Reading | None:
+    """None until there are enough ratios for an interval. So many blocks are `joined` for each."""
+    ratios = [ratio for pair in times for ratio in _ratios(*pair, joined)]
+    if len(ratios) < FEWEST_PAIRS:
+        return None
+    return Reading(
+        Ratio(*median_interval(ratios)), len(times), len(ratios) >= _MOST_RATIOS or len(times) >= _MOST_PAIRS
+    )
+
+
+def _ratios(base_s: Sequence[float], new_s: Sequence[float], joined: int) -> list[float]:
+    starts = range(0, max(1, len(base_s) - joined + 1), joined)
+    return [sum(new_s[at : at + joined]) / sum(base_s[at : at + joined]) for at in starts]
+
+
+def blocks_to_join(times: Times) -> int:
+    """A cost that comes only every so many steps is in few blocks, and so not in their median. It is in every run."""
+
+    def hides_a_cost(base_s: Sequence[float], new_s: Sequence[float], joined: int) -> bool:
+        ratios = sorted(_ratios(base_s, new_s, joined))
+        return sum(new_s) / sum(base_s) > _UNEVEN * ratios[len(ratios) // 4]
+
+    joined = 1
+    while len(times) > 1 and all(hides_a_cost(*pair, joined) for pair in times[:2]):
+        joined += 1
+    return joined
+
+
+def gap_verdict(seen: Reading) -> Verdict | None:
+    """None while it has to be measured further."""
+    (median, (low, high)), pairs = seen.ratio, seen.pairs
+    if pairs >= (2 if math.log(median) > _BEYOND_LUCK else 4) and low > MARGIN and math.log(median) >= LEAST_GAP:
+        return "slower"
+    if pairs >= 2 and math.log(high) < LEAST_GAP:
+        return "faster" if math.log(high) < -LEAST_GAP else "same"
+    return "inconclusive" if seen.is_last else None
+
+
+def place(seen: Reading, gap: float, fewest_pairs: int) -> Place | None:
+    """Where a point lies between the ends of a stretch. None while it has to be measured further."""
+    low, high = (math.log(end) / gap for end in seen.ratio.interval)
+    near = 0.5 if seen.is_last else _NEAR_AN_END
+    if seen.pairs < max(fewest_pairs, 1 if gap > _BEYOND_LUCK else 2) and not seen.is_last:
+        return None
+    if low > _CLEAR_OF_AN_END and high < 1 - _CLEAR_OF_AN_END and (seen.is_last or seen.pairs >= 2):
+        return "between"
+    if high < near or low > 1 - near:
+        return "fast" if high < near else "slow"
+    return "unclear" if seen.is_last else None
