@@ -74,8 +74,8 @@ def test_the_guides_run(page):
         tables.append(profiler.summary())
     Path("slurm-1234.out").write_text(f"Starting the job\n{tables[0]}")
     Path("issue.md").write_text("\nAnd now:\n".join(f"```\n{table}```" for table in tables))
-    # Each race or proof takes a dozen processes, and has tests of its own.
-    quick = [words for words in torchwhy_commands(page) if words[0] not in ("race", "prove")]
+    # Each race, proof or search takes a dozen processes, and has tests of its own.
+    quick = [words for words in torchwhy_commands(page) if words[0] not in ("race", "prove", "bisect")]
     for words in quick:
         done = execute(sys.executable, "-m", "torchwhy", *words)
         assert done.returncode == 0, done.stderr

@@ -60,6 +60,8 @@ def changes(base: Run, new: Run) -> list[Change]:
 
 def _is_a_difference(change: Change) -> bool:
     """Releases that were inferred from a table are ranges, which differ only if they do not overlap."""
+    if change.name == Setting.TRAINER_GRADIENT_CLIP_VAL and not (change.base or change.new):
+        return False  # Lightning 1.5 changed "off" from 0 to None.
     if change.name != Setting.LIGHTNING_RELEASE or change.base == change.new:
         return bool(change.base != change.new)
     (first, last), (other_first, other_last) = _releases(str(change.base)), _releases(str(change.new))

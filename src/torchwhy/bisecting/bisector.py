@@ -1,41 +1,58 @@
 """One `torchwhy bisect`, from its arguments to its result."""
 
 import hashlib
+import math
 import os
 import platform
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import api
 from ..errors import TorchwhyError
 from ..experiment.guard import check_guardable
-from ..experiment.job import cautions, edited_files, variant_of
+from ..experiment.job import cautions, edited_files, job_for, variant_of
 from ..experiment.measure import Bench
+from ..experiment.plan import steps_to_diagnose
 from ..experiment.rerun import Variant, working_in
 from ..launch.command import resolve_command
+from ..model import Run
 from ..model.bisection import Bisection, Skipped, Tried
 from ..model.units import counted
 from . import journal
 from .grounds import grounds
 from .journal import Journal
 from .judge import Judge
-from .points import Ground
+from .points import Ground, Point
 from .search import Search
 from .sides import read_side
 
-# Four to confirm the gap and four for the culprit, and five recordings.
-_RUNS_BESIDE_THE_TRIES = 13
+# Four confirm the gap, and four the culprit. The others are recordings.
+_RUNS_BEFORE_THE_TRIES = 7
+_RUNS_AFTER_THE_TRIES = 6
+_LONGEST_RECORDING_S = 60.0
+_FEWEST_STEPS = 40
 _USUAL_START_S = 5.0
 _USUAL_STEPS_S = 3.0
 
 
+class Teller(NamedTuple):
+    """How the user hears of the search while it lasts."""
+
+    progress: Callable[[str], None]
+    step: Callable[[str | Tried | Skipped], None]
+    time_left: Callable[[float], None]
+
+
 class Bisector:
     def __init__(self, good: str, bad: str, words: Sequence[str], steps: int | None) -> None:
-        self._good, self._bad, self._steps = read_side("GOOD", good), read_side("BAD", bad), steps
+        self._good, self._bad = read_side("GOOD", good), read_side("BAD", bad)
         self._recorded = self._bad.run or self._good.run
+        self._steps = steps or _steps_seen_in(self._recorded)
         self._notes: list[str] = []
         if words:
             self.variant = Variant(resolve_command(["--", *words]), Path.cwd())
@@ -52,60 +69,50 @@ class Bisector:
     def plan(self) -> str:
         return " If that shows no gap: ".join(ground.plan() for ground in self._grounds)
 
-    @property
-    def notes(self) -> list[str]:
-        return [*self._notes, *(note for ground in self._grounds for note in ground.notes)]
-
     def expected_runs(self) -> int:
-        return _RUNS_BESIDE_THE_TRIES + 2 * self._grounds[0].expected_tries()
+        return _RUNS_BEFORE_THE_TRIES + 2 * self._grounds[0].expected_tries() + _RUNS_AFTER_THE_TRIES
 
     def expected_run_s(self) -> float:
         start_s = self._recorded.phases.get("startup") if self._recorded else None
         return (start_s or _USUAL_START_S) + _USUAL_STEPS_S
 
-    def search(
-        self,
-        folder: Path,
-        progress: Callable[[str], None],
-        say: Callable[[str | Tried | Skipped], None],
-        say_time_left: Callable[[float], None],
-    ) -> Bisection:
-        """In the variant's directory. What is installed goes under `folder`, where there is room for a torch."""
-        bench = Bench(folder, [self.variant], progress)
-        runs = 0
+    def search(self, folder: Path, tell: Teller) -> Bisection:
+        """In the variant's directory."""
+        bench, runs = Bench(folder, [self.variant], tell.progress), 0
         for ground in self._grounds:
-            try:
-                with tempfile.TemporaryDirectory(prefix="torchwhy-") as scratch:
-                    ends = ground.set_up(Path(scratch).resolve(), folder / "packages", progress)
-                    kept = self._journal([end.key for end in ends], folder, say)
-                    say("Confirming the gap")
-                    judge = Judge(ground, bench, kept, folder, ends[1], self._steps)
-                    busy = list(cautions(judge.job, edits_expected=True))
-                    search = Search(ground, judge, *ends, say)
-                    say(
-                        Tried(ends[1].name, ends[0].name, *search.gap, "slow" if search.verdict == "slower" else "fast")
-                    )
-                    if search.verdict == "slower":
-                        say_time_left(_seconds_left(ground, judge))
-                    culprits = search.culprits()
-            finally:
-                shutil.rmtree(folder / "packages", ignore_errors=True)
-            runs += kept.runs
-            if search.verdict == "slower":
+            with _room(folder) as (scratch, store):
+                found = self._search(ground, ground.set_up(scratch, store, tell.progress), bench, folder, tell)
+            runs += found.runs
+            if found.verdict == "slower":
                 break
         journal.close(folder)
+        return replace(found, runs=runs)
+
+    def _search(
+        self, ground: Ground[Any], ends: tuple[Point[Any], Point[Any]], bench: Bench, folder: Path, tell: Teller
+    ) -> Bisection:
+        (good, bad), kept = ends, self._journal([end.key for end in ends], folder, tell.step)
+        tell.step("Confirming the gap")
+        judge = Judge(ground, bench, kept, folder, bad, self._steps)
+        doubts = list(cautions(judge.job, edits_expected=True))
+        search, plan = Search(ground, judge, good, bad, tell.step), judge.plan
+        if search.verdict == "slower" and plan:
+            tell.step(Tried(bad.name, good.name, *search.gap, "slow"))
+            pairs = plan.pairs * ground.expected_tries() + _RUNS_AFTER_THE_TRIES // 2
+            tell.time_left(2 * pairs * judge.job.process_s(plan.steps_a_process))
+        culprits = tuple(search.culprits())
         return Bisection(
             good=self._good.name,
             bad=self._bad.name,
             command=tuple(self.variant.command),
             gap=search.gap,
             verdict=search.verdict,
-            culprits=tuple(culprits),
+            culprits=culprits,
             tried=tuple(step for step in search.steps.values() if isinstance(step, Tried)),
             skipped=tuple(step for step in search.steps.values() if isinstance(step, Skipped)),
-            runs=runs,
-            steps=judge.plan.steps * judge.plan.blocks_a_run if judge.plan else 0,
-            warnings=(*search.warnings, *self.notes, *busy),
+            runs=kept.runs,
+            steps=plan.steps * plan.blocks_a_run if plan else 0,
+            warnings=(*search.warnings, *self._notes, *ground.notes, *doubts),
             run=judge.job.run,
         )
 
@@ -128,9 +135,19 @@ class Bisector:
         return earlier
 
 
-def _seconds_left(ground: Ground[Any], judge: Judge[Any]) -> float:
-    plan = judge.plan
-    if plan is None:
-        return 0.0
-    pairs = (ground.expected_tries() + 1) * plan.pairs + 3
-    return 2 * pairs * judge.job.process_s(plan.steps_a_process)
+@contextmanager
+def _room(folder: Path) -> Iterator[tuple[Path, Path]]:
+    """For links and work trees, a local disk. For what is installed, one with room for a torch."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="torchwhy-") as scratch:
+            yield Path(scratch).resolve(), folder / "packages"
+    finally:
+        shutil.rmtree(folder / "packages", ignore_errors=True)
+
+
+def _steps_seen_in(run: Run | None) -> int | None:
+    """Enough for the work that recurs in a recording of the user's."""
+    if not (run and run.diagnosed and run.trains and run.steady):
+        return None
+    most = run.steady.warmup_steps + math.ceil(_LONGEST_RECORDING_S * run.steady.steps / run.steady.seconds)
+    return min(steps_to_diagnose(job_for(run, Variant(()), None)), max(most, _FEWEST_STEPS))

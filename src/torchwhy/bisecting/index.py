@@ -80,8 +80,8 @@ class Index:
         except InvalidVersion:
             return []
         found: list[str] = []
+        self._progress(f"listing the releases of {name}")
         while len(found) < _MOST_RELEASES:
-            self._progress(f"listing the releases of {name}: {len(found)}")
             try:
                 (newest,) = self._compile([f"{name}>={low},<{high}"], (), "--no-deps", "--prerelease", "disallow")
             except NoSolution:

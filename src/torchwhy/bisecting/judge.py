@@ -28,7 +28,7 @@ _RECORDING_S = 5.0
 
 
 class Judge(Generic[State]):
-    """It records BAD at once, to plan from. `steps` is the user's choice of that recording's length."""
+    """It records BAD at once, to plan from. `steps` is that recording's length, if it is known."""
 
     def __init__(
         self, ground: Ground[State], bench: Bench, journal: Journal, folder: Path, bad: Point[State], steps: int | None
@@ -38,14 +38,14 @@ class Judge(Generic[State]):
         self._joined = 1
         self._like: RecordedJob | None = None
         self._steps = steps or _FIRST_STEPS
-        self.job = self._plan_from(bad, steps)
+        self.job = self._plan_from(bad)
         wanted = math.ceil(_RECORDING_S * self.job.steady.steps / self.job.steady.seconds)
         if not steps and not self.job.run.ran_to_end and wanted > 1.5 * self._steps:
             self._steps = wanted + self.job.steady.warmup_steps
-            self.job = self._plan_from(bad, steps)
+            self.job = self._plan_from(bad)
 
-    def _plan_from(self, point: Point[State], most_steps: int | None) -> RecordedJob:
-        self._like = job_for(self.record(point), Variant(()), most_steps)
+    def _plan_from(self, point: Point[State]) -> RecordedJob:
+        self._like = job_for(self.record(point), Variant(()), None)
         return self._like
 
     @property

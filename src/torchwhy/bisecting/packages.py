@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, groupby
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -30,6 +30,7 @@ from .points import Narrower, Point, Stretch, Suspect, Unusable
 from .reading import read_wanted
 from .resolving import Resolver
 from .sides import Side
+from .wanted import pinned
 
 # Of the gap, in a package's code.
 _SUSPECTED = 0.25
@@ -65,8 +66,9 @@ class Packages:
 
     def plan(self) -> str:
         missing = (one for wanted in self._wanted.values() for one in self._resolver.to_install(wanted))
-        installs = ", ".join(dict.fromkeys(mask_text(str(one)) for one in missing))
-        first = f"{installs}, and what these need that you lack; then " if installs else ""
+        by_name = groupby(sorted(missing, key=lambda one: one.name), lambda one: one.name)
+        installs = "; ".join(f"{name} {' and '.join(dict.fromkeys(map(_version_of, same)))}" for name, same in by_name)
+        first = f"{installs}; what these need that you lack; and " if installs else ""
         return (
             f"The two sides differ in {counted(len(self._expected_changes()), 'package')}. It will install, in a "
             f"temporary folder: {first}some releases of the package at fault, between its two versions."
@@ -194,3 +196,7 @@ class Packages:
 def _point(environment: Environment, name: str) -> Point[Environment]:
     versions = sorted((key, one.identity) for key, one in environment.items())
     return Point(hashlib.sha256(repr(versions).encode()).hexdigest()[:16], name, lambda: environment)
+
+
+def _version_of(requirement: Requirement) -> str:
+    return pinned(requirement) or mask_text(requirement.url or str(requirement.specifier) or "at its newest")

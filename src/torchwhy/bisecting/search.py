@@ -33,7 +33,7 @@ class Search:
         judge: Judge[Any],
         good: Point[Any],
         bad: Point[Any],
-        say: Callable[[Tried | Skipped], None],
+        say: Callable[[str | Tried | Skipped], None],
     ) -> None:
         self._ground, self._judge, self._good, self._bad, self._say = ground, judge, good, bad, say
         self.steps: dict[tuple[str, str], Tried | Skipped] = {}
@@ -97,6 +97,7 @@ class Search:
 
     def _confirmed(self, suspect: Suspect) -> Culprit | None:
         good, bad, culprit = suspect
+        self._say(f"Confirming {bad.name} against {good.name}, in new runs")
         verdict, ratio = self._judge.confirm(good, bad, f"pass {self._fewest_pairs}")
         if verdict != "slower":
             low, high = ratio.interval

@@ -21,7 +21,7 @@ _GO_ON = "Run the same command again to go on from here."
 @click.option("--good", required=True, type=_SIDE, metavar="GOOD", help="The side that is fast.")
 @click.option("--bad", required=True, type=_SIDE, metavar="BAD", help="The side that is slow.")
 @click.option("-y", "--yes", is_flag=True, help="Install and run without asking.")
-@click.option("--steps", type=click.IntRange(min=20), metavar="N", help="Look at N steps, to take in rarer work.")
+@click.option("--steps", type=click.IntRange(min=20), metavar="N", help="First record N steps, to see rarer work.")
 @format_option
 @file_option
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]")
@@ -63,6 +63,7 @@ def bisect(
 
 
 def _search(bisector: "Bisector") -> tuple["Bisection", Path]:
+    from ..bisecting.bisector import Teller
     from ..experiment.rerun import working_in
     from ..report import layout
     from ..report.view.of_bisection import in_words
@@ -77,9 +78,8 @@ def _search(bisector: "Bisector") -> tuple["Bisection", Path]:
         signal.signal(number, signal.default_int_handler)
     try:
         with working_in(bisector.variant.directory), folder_for_reruns("bisect") as folder:
-            return bisector.search(
-                folder, note, say, lambda seconds: say(f"Searching, for about {roughly(seconds)}")
-            ), folder
+            teller = Teller(note, say, lambda seconds: say(f"Searching, for about {roughly(seconds)}"))
+            return bisector.search(folder, teller), folder
     except KeyboardInterrupt:
         complain(f"The search was stopped. {_GO_ON}")
         sys.exit(130)

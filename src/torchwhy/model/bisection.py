@@ -36,9 +36,9 @@ class Culprit:
 
     @property
     def pins(self) -> list[str]:
-        """The requirements that avoid it."""
+        """The requirements that avoid it. A version with a commit after it was installed from git, and has none."""
         versions = [(self.package, self.good), *((one.name, one.base) for one in self.together)]
-        return [f"{name}=={version}" for name, version in versions if name and version]
+        return [f"{name}=={version}" for name, version in versions if name and version and " " not in version]
 
 
 @dataclass(frozen=True)

@@ -134,6 +134,7 @@ class Observation:
     GC_THRESHOLD = _number("gc_threshold")
     RECOMPILE_REASON = "recompile_reason"
     TRAINING_WORKER = "training_worker"  # The pid of the sampled worker of a loader that feeds the training.
+    WORKERS_DISCARDED = "workers_discarded"  # A loader with persistent workers had to start new ones.
     ATTEMPT = "attempt"  # What tells one job's ranks from those of the next, or of a restart, in the same folder.
     REDUCTIONS_PER_UPDATE = _number("reductions_per_update")
     UNUSED_PARAMETER_BYTES = _number("unused_parameter_bytes")  # What DDP's search found on this rank.

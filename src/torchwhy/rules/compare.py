@@ -1,5 +1,6 @@
 """Put two diagnosed runs side by side."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -11,6 +12,7 @@ from ..errors import TorchwhyError
 from ..model import Comparison, Finding, Part, Run, Window
 from ..model.units import counted, duration, percent
 from ..probe.schema import Inspected
+from .catalogue import all_rules
 from .engine import FEWEST_STEADY_STEPS
 from .evidence.gap import Gap
 from .pricing.gap import explain
@@ -102,12 +104,14 @@ def _compare(base: Side, new: Side, pair_ratios: Sequence[float], is_slower: boo
     slow, fast, sign = (new, base, 1) if new.steady.step_s >= base.steady.step_s else (base, new, -1)
     changes = settings.changes(base.run, new.run)
     gap = Gap(slow, fast, judged in ("slower", "faster"), _growth(phases, sign), differences, changes)
-    findings, blamed = explain(gap)
+    overall_ratio = (new.steady.seconds / new.steady.steps) / (base.steady.seconds / base.steady.steps)
+    apart = _only_in_new(base.run, new.run) if overall_ratio / ratio > _LOST_APART else []
+    # A cause that crowds the cores slows every part of the step, and those parts are then no causes themselves.
+    is_crowded = any(rule.crowds_cores and rule.cause == one.cause for rule in all_rules() for one in apart)
+    findings, blamed = explain(gap, only={one.cause for one in apart} if is_crowded else None)
     changes = [replace(change, blamed=change.name in blamed) for change in changes]
     explained = sum(finding.step_cost_s or 0.0 for finding in findings)
-    overall_ratio = (new.steady.seconds / new.steady.steps) / (base.steady.seconds / base.steady.steps)
-    if overall_ratio / ratio > _LOST_APART:
-        findings += _apart_from_the_step(base.run, new.run, findings)
+    findings = _with_those_apart(findings, apart)
     return Comparison(
         base=base.run,
         new=new.run,
@@ -133,11 +137,21 @@ def _compare(base: Side, new: Side, pair_ratios: Sequence[float], is_slower: boo
     )
 
 
-def _apart_from_the_step(base: Run, new: Run, named: Sequence[Finding]) -> list[Finding]:
-    """For time that NEW lost in validation or between epochs: the findings that it has and BASE has not."""
-    known = {finding.cause for finding in (*named, *base.findings)}
-    found = (one for one in new.findings if one.cause not in known and one.step_cost_s)
-    return [replace(one, share=None, evidence=f"This is in NEW, apart from the step. {one.evidence}") for one in found]
+def _only_in_new(base: Run, new: Run) -> list[Finding]:
+    known = {finding.cause for finding in base.findings}
+    return [one for one in new.findings if one.cause not in known and one.step_cost_s]
+
+
+def _with_those_apart(in_step: Sequence[Finding], only_in_new: Sequence[Finding]) -> list[Finding]:
+    """For time that NEW lost in validation or between epochs. One that costs more than any in the step comes first."""
+    named, most_s = {one.cause for one in in_step}, max((one.step_cost_s or math.inf for one in in_step), default=0.0)
+    apart = [
+        replace(one, share=None, evidence=f"This is in NEW, apart from the step. {one.evidence}")
+        for one in only_in_new
+        if one.cause not in named
+    ]
+    larger = [one for one in apart if (one.step_cost_s or 0.0) > most_s]
+    return [*larger, *in_step, *(one for one in apart if one not in larger)]
 
 
 def _drift(gap: Gap) -> Iterator[str]:

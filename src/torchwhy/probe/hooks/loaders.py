@@ -139,6 +139,8 @@ class LoaderHooks(Hooks):
         new_workers = bool(plain(attribute(loader, "num_workers"))) and attribute(loader, "_iterator") is None
         if new_workers and not plain(attribute(loader, "persistent_workers")):
             self._recorder.note(Section.ORIGINS, {Origin.RESTARTING_LOADER: self._recorder.made_at.get(loader)})
+        elif new_workers and self._settings.get(loader) is not None:
+            self._recorder.note(Section.OBSERVATIONS, {Observation.WORKERS_DISCARDED: True})
         span = self._open_workers() if new_workers else self._open_start()
         return loader, in_script, span
 

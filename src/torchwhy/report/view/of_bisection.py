@@ -81,7 +81,8 @@ def _change(package: PackageChange) -> str:
 
 def _avoiding(culprit: Culprit) -> str:
     pins = [f"pin {' '.join(culprit.pins)}"] if culprit.pins else []
-    return ", and ".join([*([f"uninstall {culprit.package}"] if culprit.good is None else []), *pins])
+    removal = [f"uninstall {culprit.package}"] if culprit.good is None else []
+    return ", and ".join([*removal, *pins]) or f"go back to {culprit.package} {culprit.good}"
 
 
 def _share(bisection: Bisection) -> Iterator[str]:

@@ -6,9 +6,9 @@ that wait, keeping the workers would not remove it, and it is left to `slow-inpu
 
 from ...analysis.ledger import loading
 from ...model.callers import left_to
-from ...model.fix import EditSource, Fix, Option, SetOption
+from ...model.fix import Advice, EditSource, Fix, Option, SetOption
 from ...model.units import counted, duration
-from ...probe.schema import Origin, Phase, Setting, SpanName
+from ...probe.schema import Observation, Origin, Phase, Setting, SpanName
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
 _NEARLY_EACH = 0.75
@@ -20,6 +20,10 @@ _ONE_ITERATOR = EditSource(
     "Make one iterator and keep taking batches from it, rather than a new one for each step.", trials=_PERSIST.trials
 )
 _ONE_LOADER = EditSource("Make the loader once. Its workers are persistent, but each new loader starts its own.")
+_DISCARDED = Advice(
+    "The loader's workers are persistent, but whatever runs the loop discards them after each pass. "
+    "If that is a library, try another release of it."
+)
 
 
 def check(evidence: Evidence) -> Claims:
@@ -39,7 +43,7 @@ def check(evidence: Evidence) -> Claims:
     run, framework = evidence.run, evidence.framework
     origin = Origin.RESTARTING_LOADER
     if origin not in run.origins and run.settings.get(Setting.LOADER_PERSISTENT_WORKERS):
-        origin, fix = Origin.LOADER, _ONE_LOADER
+        origin, fix = Origin.LOADER, _DISCARDED if Observation.WORKERS_DISCARDED in run.observations else _ONE_LOADER
     line = framework.loader_line(origin)
     workers, cores = run.settings.get(Setting.LOADER_NUM_WORKERS, 0), run.settings.get(Setting.USABLE_CORES)
     if fix is _PERSIST and cores and workers > _FAR_TOO_MANY * max(2, cores):

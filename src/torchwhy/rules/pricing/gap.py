@@ -1,7 +1,7 @@
 """In a comparison, a claim takes part of the growth from the faster run to the slower."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from ...analysis.breakdown import Side, is_in_step
@@ -17,8 +17,8 @@ from .recording import FEWEST_HITS, claims, is_certain
 _LEAST_SHARE = 0.1
 
 
-def explain(gap: Gap) -> tuple[list[Finding], set[str]]:
-    """The findings, and the names of the settings that they blame.
+def explain(gap: Gap, only: Collection[str] | None = None) -> tuple[list[Finding], set[str]]:
+    """The findings, and the names of the settings that they blame. `only` limits the causes.
 
     Each phase's growth is a budget that explanations draw on in the rules' order, so none is explained twice.
     """
@@ -28,6 +28,8 @@ def explain(gap: Gap) -> tuple[list[Finding], set[str]]:
     taken: set[Slice] = set()
     judged = {name for rule in all_rules() for name in rule.settings}
     for rule, offer in _offers(replace(gap, growth=budget, judged_settings=judged)):
+        if only is not None and rule.cause not in only:
+            continue
         if seconds(taken.intersection(offer.slices)) > seconds(offer.slices) / 2:
             continue  # The same time under a vaguer name.
         drawn = {phase: max(0.0, min(time, budget[phase])) for phase, time in offer.growth.items() if phase in budget}
