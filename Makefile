@@ -6,7 +6,7 @@ OLD_LIGHTNING = $(addprefix .venv-test/old-lightning/,1.5.0 1.6.0 1.9.5)
 # pip would spend minutes compiling modules that are never imported. Python caches those that are, if it is allowed to.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test slow old-lightning lint benchmark first-contact gpu field cluster
+.PHONY: demo test slow old-lightning lint benchmark searches first-contact gpu field cluster
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/torchwhy demo
@@ -33,6 +33,9 @@ benchmark: .venv-test/installed .venv-test/peers
 	.venv-test/bin/python benchmarks/many_ranks.py
 	.venv-test/bin/python benchmarks/following.py
 	.venv-test/bin/python benchmarks/overhead.py --peers .venv-test/peers
+
+searches: .venv-test/installed
+	.venv-test/bin/python benchmarks/searches.py $(ARGS)
 
 first-contact: .venv-test/installed
 	.venv-test/bin/python benchmarks/first_contact.py $(ARGS)

@@ -82,6 +82,7 @@ def test_the_guides_run(page):
         assert "a step" in (done.stderr if words[0] == "run" else done.stdout)
 
 
+@pytest.mark.slow
 def test_the_ci_gate_fails_a_slower_commit(monkeypatch):
     # A loop with no loader or optimizer starts soonest, and the gate starts it twelve times.
     script = "import time, torch\nweight = torch.ones(1, requires_grad=True)\nwhile True:\n    time.sleep({})\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from built import build, every, spend
 from built_parts import VALIDATION
-from helpers import TORCHWHY, environment, invoke, snapshot, write_script
+from helpers import TORCHWHY, environment, invoke, slow, snapshot, write_script
 
 from torchwhy import TorchwhyError
 from torchwhy.experiment import fixing, measure
@@ -82,6 +82,7 @@ def test_two_faults_become_one_patch_and_no_file_changes(reruns):
     assert Path("train.py").read_text() == MENDED.replace("SCALE", "1")
 
 
+@pytest.mark.slow
 def test_a_change_that_alters_the_training_needs_leave_and_is_marked(reruns):
     source = JOB.replace("SCALE", DEPENDS).replace("    gc.collect()\n", "")
     record(source)
@@ -93,7 +94,7 @@ def test_a_change_that_alters_the_training_needs_leave_and_is_marked(reruns):
     assert Path("train.py").read_text() == MENDED.replace("SCALE", DEPENDS)
 
 
-@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, 130), (ZeroDivisionError, 2)])
+@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, 130), slow(ZeroDivisionError, 2)])
 def test_an_interrupt_keeps_what_is_proven_and_applies_nothing(error, status, reruns, monkeypatch):
     def interrupt(*_):
         raise error

@@ -108,6 +108,7 @@ def test_proves_a_findings_fix_and_stores_it_and_changes_no_file(job):
     assert "Proven: with gc_collect=False it ran" in invoke("report", "rec").stdout
 
 
+@pytest.mark.slow
 def test_own_ideas_go_on_after_a_crash_and_winners_are_measured_together(job):
     collect = "junk = []; junk.append(junk); del junk; time.sleep(0.04 * bool(gc.collect()))"
     edit_script(("torch.manual_seed(0)", "gc.freeze()"), ("0.002 if", "0.06 if"), ("gc.collect()", collect))

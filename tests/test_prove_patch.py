@@ -96,6 +96,7 @@ def test_a_patch_with_a_new_module_and_new_settings_is_proven_without_touching_t
     assert (stored.change, stored.training, stored.speedup > 1.5) == ("change.patch", "identical", True)
 
 
+@pytest.mark.slow
 def test_uncommitted_changes_race_the_last_commit_and_a_change_of_settings_is_different():
     write_script(PARTS.replace("0.06", "0.01"), "parts.py")
     write_script('{"rate": 0.05}\n', "conf/settings.json")

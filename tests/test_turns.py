@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from built import build
-from helpers import TORCHWHY, environment, snapshot, wait_until, write_script
+from helpers import TORCHWHY, environment, slow, snapshot, wait_until, write_script
 
 import torchwhy
 from torchwhy.experiment import job
@@ -61,13 +61,13 @@ def test_one_works_at_a_time_and_its_clock_leaves_out_the_others():
     other = f"{settled} if step > 1 and sys.argv[1] == 'A' else ''"
     script(helper, f"print(time.time(), sys.argv[1], {other}, flush=True); time.sleep(0.5 * (sys.argv[1] == 'B'))")
     before = snapshot()
-    quick, slow = (trial_of(run)["blocks"][0] for run in both())
+    quick, slower = (trial_of(run)["blocks"][0] for run in both())
     lines = sorted(line.split() for name in "AB" for line in (FOLDER / f"{name}.log").read_text().splitlines())
     turns = [(name, len(list(steps))) for name, steps in itertools.groupby(line[1] for line in lines)]
     assert turns[:6] == [("A", 1), ("B", 1), ("A", 4), ("B", 4), ("A", 4), ("B", 4)]
     assert {line[2] for line in lines if line[2:]} == {"stopped"}
     # B slept for 4 s between A's first timed step and its last.
-    assert max(quick) < 4 and min(slow) > 5
+    assert max(quick) < 4 and min(slower) > 5
     assert snapshot() == before and not alive()
 
 
@@ -90,7 +90,9 @@ def test_a_stopped_run_does_not_outlive_torchwhy(number):
     wait_until(lambda: not alive() and not Path("model.pt").exists())
 
 
-@pytest.mark.parametrize("clash", ["os.mkdir('out')", "torch.manual_seed(os.path.exists('out')); open('out', 'w')"])
+@pytest.mark.parametrize(
+    "clash", ["os.mkdir('out')", slow("torch.manual_seed(os.path.exists('out')); open('out', 'w')")]
+)
 def test_a_script_that_cannot_run_beside_itself_is_run_alone(clash):
     script(clash)
     subprocess.run([*TORCHWHY, "run", "-o", "rec", "train.py"], env=environment(), check=True, capture_output=True)

@@ -12,6 +12,7 @@ from typing import Any
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
@@ -50,6 +51,11 @@ class Distribution:
         with suppress(InvalidVersion):
             return requirement.specifier.contains(self.version, prereleases=True)
         return not requirement.specifier
+
+    def runs_on(self, python: Interpreter) -> bool:
+        with suppress(InvalidSpecifier):
+            return SpecifierSet(self._read.metadata["Requires-Python"] or "").contains(python.version, prereleases=True)
+        return True
 
     def requirements(self, python: Interpreter) -> Iterator[Requirement]:
         """Without those of its extras."""

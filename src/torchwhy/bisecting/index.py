@@ -60,6 +60,8 @@ class Index:
             found = installed_in([folder]).get(requirement.name)
             if found is None or not (requirement.url or found.satisfies(requirement)):
                 raise Unusable(f"uv installed something other than {mask_text(line)}. Do its settings override that?")
+            if not found.runs_on(self._python):  # A folder of wheels does not tell uv beforehand.
+                raise Unusable(f"{found.name} {found.version} is not for Python {self._python.release}.")
             self._installed[line] = found
         return self._installed[line]
 

@@ -20,7 +20,7 @@ _NEAR_AN_END = 1 / 3
 _CLEAR_OF_AN_END = 0.15
 _MOST_RATIOS = 72
 _MOST_PAIRS = 20
-_UNEVEN = 1.1
+_UNEVEN = 1.2
 
 
 class Reading(NamedTuple):
@@ -46,14 +46,17 @@ def _ratios(base_s: Sequence[float], new_s: Sequence[float], joined: int) -> lis
 
 
 def blocks_to_join(times: Times) -> int:
-    """A cost that comes only every so many steps is in few blocks, and so not in their median. It is in every run."""
+    """A cost that comes only every so many steps is in few blocks, and so not in their median.
 
-    def hides_a_cost(base_s: Sequence[float], new_s: Sequence[float], joined: int) -> bool:
-        ratios = sorted(_ratios(base_s, new_s, joined))
-        return sum(new_s) / sum(base_s) > _UNEVEN * ratios[len(ratios) // 4]
+    Unlike noise, it is in the same blocks of every run.
+    """
+
+    def is_uneven(joined: int) -> bool:
+        by_block = list(zip(*(_ratios(*pair, joined) for pair in times[:2]), strict=False))
+        return max(map(min, by_block)) > _UNEVEN * min(map(max, by_block))
 
     joined = 1
-    while len(times) > 1 and all(hides_a_cost(*pair, joined) for pair in times[:2]):
+    while len(times) > 1 and is_uneven(joined):
         joined += 1
     return joined
 

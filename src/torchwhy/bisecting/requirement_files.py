@@ -28,8 +28,6 @@ def read_requirements(file: Path, python: Interpreter) -> Wanted:
         parsed = RequirementsFile.from_file(str(file), include_nested=True)
     except (PipError, UnicodeError) as error:
         raise TorchwhyError(str(error)) from None
-    except RecursionError:
-        raise TorchwhyError("it includes itself") from None
     for bad in parsed.invalid_lines:
         place = f"line {bad.line_number}" + (f" of {bad.filename}" if bad.filename != str(file) else "")
         raise TorchwhyError(f"{place} is not a requirement: {mask_text(bad.line)[:100]}")

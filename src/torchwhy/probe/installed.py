@@ -63,7 +63,7 @@ def _version_in(folder: str) -> str:
 
 def _modules_of(folder: str) -> list[str]:
     paths = _lines(folder, "top_level.txt") or [one for one in _files_of(folder) if one.endswith((".py", ".so"))]
-    return sorted(filter(str.isidentifier, {path.partition("/")[0].partition(".")[0] for path in paths}))
+    return sorted(filter(str.isidentifier, {path.partition("/" if "/" in path else ".")[0] for path in paths}))
 
 
 def _files_of(folder: str) -> list[str]:
