@@ -120,11 +120,34 @@ def test_a_merge_of_two_fast_branches_is_the_culprit(searching):
     assert searching(first).culprits()[0].bad == git(".", "rev-parse", "HEAD")
 
 
-def test_a_good_revision_on_another_branch_starts_where_the_two_part(searching):
-    first = commit()
-    git(".", "switch", "--create", "release"), commit(subject="Backport"), git(".", "switch", "main"), commit(2)
-    search = searching("release")
-    assert search.culprits()[0].good == first and "another branch" in search.ground.notes[0]
+@pytest.mark.parametrize("where", ["main", "release"])
+def test_a_good_revision_on_another_branch_may_be_fast_by_a_commit_of_its_own(where, searching):
+    commit(1 if where == "main" else 2)
+    git(".", "switch", "--create", "release")
+    backport, _ = commit(1, "Backport"), commit(1)
+    git(".", "switch", "main")
+    slow, _ = commit(2, "Slow"), commit(2)
+    (culprit,) = searching("release").culprits()
+    expected = (False, slow, "Slow") if where == "main" else (True, backport, "Backport")
+    assert (culprit.is_missing, culprit.good if culprit.is_missing else culprit.bad, culprit.subject) == expected
+
+
+def test_a_script_may_clear_its_ignored_outputs(searching):
+    Path(".gitignore").write_text("out/\n")
+    write_script("import shutil\nprint(open('out/inner/a').read())\nshutil.rmtree('out')")
+    write_script("kept", "out/inner/a")
+    search = searching(commit())
+    assert search.output(search.good) == Path("out/inner/a").read_text() == "kept"
+
+
+def test_a_partial_clone_fetches_old_files_into_our_own_clone(searching, monkeypatch):
+    first, _ = commit(1), commit(2)
+    git(".", "config", "uploadpack.allowFilter", "true")
+    git("..", "clone", "--filter=blob:none", Path.cwd().as_uri(), "partial")
+    monkeypatch.chdir("../partial")
+    before = snapshot()
+    search = searching(first)
+    assert search.output(search.good) == "1" and snapshot() == before
 
 
 def test_a_submodule_follows_its_commit(searching):
@@ -138,7 +161,6 @@ def test_a_submodule_follows_its_commit(searching):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--good HEAD --bad HEAD~ -- train.py", "GOOD comes after BAD"),
         ("--good HEAD~ --bad model.py -- train.py", "model.py names no commit"),
         ("--good HEAD~ --bad HEAD", "Give the command"),
         ("--good HEAD~ --bad HEAD -o train.py -- train.py", "never overwritten"),

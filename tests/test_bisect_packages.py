@@ -79,7 +79,7 @@ def test_the_first_slow_release_is_found_and_the_users_environment_is_as_it_was(
     search = searching("one==1 two==1", "one==8 two==2", has=["one==8", "three"], shares={"one": 0.9})
     before = snapshot()
     (culprit,) = search.culprits()
-    assert (named([culprit]), culprit.untested, culprit.pins) == ([("one", "5", "6")], (), ["one==5"])
+    assert (named([culprit]), culprit.untested, culprit.pins) == ([("one", "5", "6")], (), ("one==5",))
     assert search.tried[:2] == ["one 8", "one 4"] and snapshot() == before
     assert not {"installing one 8", "installing three 1"} & set(search.progress)
     assert search.progress.count("installing one 1") == 1
@@ -110,7 +110,7 @@ def test_packages_that_require_each_others_versions_move_together(searching):
         release("one", version, 2 if version >= 3 else 1, [f"two=={version}"], check)
         release("two", version, code=f"VERSION = {version}")
     (culprit,) = searching("one==1 two==1", "one==4 two==4").culprits()
-    assert culprit.pins == ["one==2", "two==2"] and (culprit.bad, culprit.together[0].new) == ("3", "3")
+    assert culprit.pins == ("one==2", "two==2") and (culprit.bad, culprit.together[0].new) == ("3", "3")
 
 
 def test_so_do_those_that_turn_out_not_to_run_apart(searching):
@@ -192,6 +192,45 @@ def test_a_side_that_does_not_install_is_named_unless_both_have_that_package(sea
     assert any("two that both sides name does not install" in note for note in search.ground.notes)
 
 
+def test_a_private_wheel_is_not_looked_up_on_the_index(searching):
+    urls = [planted.wheel("private", "one", at, f"COST = {at}").absolute().as_uri() for at in (1, 3)]
+    release("one", 2)
+    search = searching(*(f"one@{url}" for url in urls))
+    (culprit,) = search.culprits()
+    assert (culprit.good, culprit.bad, culprit.untested, culprit.pins, search.tried) == ("1", "3", None, (), [])
+
+
+def test_releases_that_uvs_settings_hide_are_not_taken_to_be_none(searching):
+    release("one", 1), release("one", 2, 2), release("one", 3, 2), venv("old", "one==1"), venv("new", "one==3")
+    write_script('constraint-dependencies = ["one>=3"]', "uv.toml")
+    assert searching("old", "new").culprits()[0].untested is None
+
+
+def test_a_package_in_a_folder_that_another_owns_is_still_the_sides_own(searching):
+    write_script("import shared.inner\nprint(shared.inner.COST)")
+    release("two", 1, files={"shared/__init__.py": ""})
+    for version in (1, 2):
+        release("one", version, files={"shared/inner/__init__.py": f"COST = {version}"})
+    search = searching("one==1", "one==2", has=["one==2", "two"])
+    assert [search.output(search.good), search.output(search.bad)] == ["1", "2"]
+
+
+def test_another_build_of_one_version_is_a_change(searching):
+    for name, cost in (("old", 1), ("new", 2)):
+        release("one", 1, cost), venv(name, "one", "--no-cache")
+        record = next(Path(name).rglob("RECORD"))
+        record.write_text(record.read_text().replace("__init__.py,,", f"__init__.py,sha256={cost},"))
+    (culprit,) = searching("old", "new").culprits()
+    assert culprit.good == "1" and culprit.bad.startswith("1 (build ") and not culprit.pins
+
+
+@pytest.mark.parametrize("has", [[], ["two==2"]])
+def test_constraints_hold_for_what_is_only_needed(has, searching):
+    release("one", 1, requires=["two"]), release("two", 1), release("two", 2, 2)
+    Path("1.txt").write_text("two==1\nthree==1"), Path("2.txt").write_text("two==2")
+    assert named(searching("one -c1.txt", "one -c2.txt", has=has).culprits()) == [("two", "1", "2")]
+
+
 def wanted_by(name):
     python = interpreter.ask(sys.executable)
     wanted = read_wanted(read_side("GOOD", str(name)), python, installed_in(python.sites))
@@ -250,6 +289,19 @@ def test_uvs_own_lock_files():
 def test_other_lock_files(text):
     requirements, wanted = wanted_by(write_script(text, "some.lock"))
     assert (requirements, wanted.left, wanted.is_complete) == (["one==1"], ["mine"], True)
+
+
+def test_of_several_versions_in_a_lock_the_one_for_this_machine_is_taken():
+    installed = installed_in(interpreter.ask(sys.executable).sites)["torch"].version.partition("+")[2]
+    builds = ("9+aaa", f"9+{installed}".rstrip("+"), "9+zzz")
+    packages = [f'{{name = "torch", version = "{build}", optional = true}}' for build in builds]
+    packages += [
+        f'{{name = "one", version = "{at}", python-versions = "{python}"}}'
+        for at, python in ((1, "*"), (2, "*"), (3, "<3"))
+    ]
+    packages += ['{name = "two", version = "1", dependencies = {three = {markers = "os_name == \'nt\'"}}}']
+    text = f'package = [{", ".join(packages)}, {{name = "three", version = "1"}}]'
+    assert wanted_by(write_script(text, "poetry.lock"))[0] == ["one==2", f"torch=={builds[1]}", "two==1"]
 
 
 @pytest.mark.parametrize(

@@ -127,15 +127,16 @@ def test_packages_are_known_by_their_folders(monkeypatch):
         "a/Same_Name-1.0+cpu.dist-info/RECORD": "", "a/Same_Name/__init__.py": "",
         "a/scikit_thing-2.dist-info/RECORD": "skthing/x.py,,\n../../bin/tool.py,,\nscikit_thing.libs/x.so,,\n",
         "a/old.egg-info/PKG-INFO": "Name: old\nVersion: 3\n", "a/old.egg-info/top_level.txt": "elder\n",
+        "a/scikit_thing-2.dist-info/direct_url.json": "{}",
         "a/debian-4-py3.11.egg-info": "", "b/same.name-9.dist-info/RECORD": "",
     }.items():  # fmt: skip
         write_script(text, name)
     monkeypatch.setattr(sys, "path", ["a", "missing", Path("not text"), "b"])
     assert installed.packages() == {
-        "same-name": ("1.0+cpu", ["Same_Name"]),
-        "scikit-thing": ("2", ["skthing"]),
-        "old": ("3", ["elder"]),
-        "debian": ("4", ["debian"]),
+        "same-name": ("1.0+cpu", ["Same_Name"], True),
+        "scikit-thing": ("2", ["skthing"], False),
+        "old": ("3", ["elder"], False),
+        "debian": ("4", ["debian"], False),
     }
 
 

@@ -36,6 +36,8 @@ _RUNS_BEFORE_THE_TRIES = 7
 _RUNS_AFTER_THE_TRIES = 6
 _LONGEST_RECORDING_S = 60.0
 _FEWEST_STEPS = 40
+# `uv run` and `pixi run` would bring the user's own environment into line with each commit's lock file.
+_NO_SYNC = {"UV_NO_SYNC": "1", "PIXI_FROZEN": "true", "PIXI_NO_INSTALL": "true"}
 _USUAL_START_S = 5.0
 _USUAL_STEPS_S = 3.0
 
@@ -64,10 +66,15 @@ class Bisector:
         if self._good.run and self._bad.run and self._good.run.command[1:] != self._bad.run.command[1:]:
             self._notes.append("The recordings' arguments differ, but both sides are run with one command.")
         with working_in(self.variant.directory):
-            self._grounds = grounds(self._good, self._bad, self.variant)
+            unsynced = replace(self.variant, environment={**self.variant.environment, **_NO_SYNC})
+            self._grounds = grounds(self._good, self._bad, unsynced)
 
     def plan(self) -> str:
         return " If that shows no gap: ".join(ground.plan() for ground in self._grounds)
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._notes, *self._grounds[0].notes]
 
     def expected_runs(self) -> int:
         return _RUNS_BEFORE_THE_TRIES + 2 * self._grounds[0].expected_tries() + _RUNS_AFTER_THE_TRIES

@@ -34,19 +34,22 @@ class Commits:
         start = self._git("merge-base", good, bad)
         if not start:
             raise TorchwhyError("The two revisions have no history in common here. Is the clone shallow?")
-        if start == bad != good:
-            raise TorchwhyError("GOOD comes after BAD in the history. Give the earlier, faster revision as --good.")
-        if start != good:
-            self.notes.append(f"GOOD is on another branch, so {start[:SHORT]}, where the two part, stands in for it.")
-        self._line = self._between(start, bad)
+        # Where GOOD has commits of its own, the line first goes back over those.
+        own = self._between(start, good)[:0:-1]
+        self._line, self._only_goods = [*own, *self._between(start, bad)], set(own)
         if self._git("diff-index", "--name-only", "--ignore-submodules", "-G.", "HEAD"):
             self.notes.append("Changes to tracked files that are not committed are in none of the runs.")
-        if lists := self._git("diff-tree", "-r", "--name-only", start, bad, "--", *_PACKAGE_LISTS):
+        if lists := self._git("diff-tree", "-r", "--name-only", good, bad, "--", *_PACKAGE_LISTS):
             self.notes.append(
                 f"{lists.splitlines()[0]} differs too, but every commit runs with the packages that you have now. "
                 "To search those, give its two versions as GOOD and BAD."
             )
         self._python = interpreter.ask(interpreter.python_of(variant.command))
+        self.notes += [
+            f"{name} is installed as a copy of this project, which is the same at every commit. Install it with -e."
+            for name, folder in self._python.copied
+            if folder.is_relative_to(top)
+        ]
         self._worktrees: list[Worktree] = []
 
     def _git(self, *words: str) -> str:
@@ -126,11 +129,13 @@ class Commits:
         for stretch in narrower.narrow(list(map(_point, line)), gap):
             good, bad = line[stretch.first], line[stretch.last]
             untested = tuple(line[stretch.first + 1 : stretch.last])
-            inner = [] if untested else list(self._in_merged_branch(stretch, narrower))
-            subject = mask_text(self._git("log", "-1", "--no-show-signature", "--format=%s", bad))
-            yield from inner or [
-                Suspect(stretch.good, stretch.bad, Culprit(None, good, bad, untested, subject=subject))
-            ]
+            is_missing = good in self._only_goods and not untested
+            subject = mask_text(
+                self._git("log", "-1", "--no-show-signature", "--format=%s", good if is_missing else bad)
+            )
+            culprit = Culprit(None, good, bad, untested, subject=subject, is_missing=is_missing)
+            inner = [] if untested or is_missing else list(self._in_merged_branch(stretch, narrower))
+            yield from inner or [Suspect(stretch.good, stretch.bad, culprit)]
 
     def _in_merged_branch(self, stretch: Stretch[str], narrower: Narrower) -> Iterator[Suspect]:
         """Nothing if the branch is no slower than where it began. The merge itself is then the culprit."""

@@ -1,13 +1,14 @@
 """Installed packages, wherever their files are."""
 
 import csv
+import hashlib
 import importlib.metadata
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
@@ -28,34 +29,31 @@ class Distribution:
         self.name: str = canonicalize_name(self._read.metadata["Name"] or "", validate=True)
         self.version = self._read.version
         self._origin: dict[str, Any] = json.loads(self._read.read_text("direct_url.json") or "{}")
-
-    @property
-    def identity(self) -> str:
-        """Its version, with its commit if it was installed from git."""
-        commit = self._origin.get("vcs_info", {}).get("commit_id")
-        return f"{self.version} ({commit[:10]})" if commit else self.version
+        self._commit = self._origin.get("vcs_info", {}).get("commit_id")
+        self.identity = f"{self.version} ({self._commit[:10]})" if self._commit else self.version
+        """Its version, and what tells it from others of that version."""
 
     @property
     def is_release(self) -> bool:
-        """If not, an index may have a stranger's package of the same name."""
-        return not self._origin.keys() & {"vcs_info", "dir_info"} and self._info.suffix == ".dist-info"
+        """Whether it came from an index. If not, an index may have a stranger's package of the same name."""
+        return not self._origin and self._info.suffix == ".dist-info"
 
-    @property
-    def is_editable(self) -> bool:
-        return bool(self._origin.get("dir_info", {}).get("editable"))
+    @cached_property
+    def build(self) -> str:
+        """A digest of its files' digests, without those that an installer writes."""
+        rows = csv.reader((self._read.read_text("RECORD") or "").splitlines())
+        own = sorted(row[:2] for row in rows if row[1:] and row[1] and not row[0].startswith(("../", "bin/")))
+        return hashlib.sha256(repr([row for row in own if ".dist-info/" not in row[0]]).encode()).hexdigest()[:6]
 
     def satisfies(self, requirement: Requirement) -> bool:
         if requirement.url:
-            commit = self._origin.get("vcs_info", {}).get("commit_id")
-            return requirement.url == self._origin.get("url") or bool(commit and f"@{commit}" in requirement.url)
+            return f"@{self._commit}" in requirement.url if self._commit else requirement.url == self._origin.get("url")
         with suppress(InvalidVersion):
             return requirement.specifier.contains(self.version, prereleases=True)
         return not requirement.specifier
 
     def runs_on(self, python: Interpreter) -> bool:
-        with suppress(InvalidSpecifier):
-            return SpecifierSet(self._read.metadata["Requires-Python"] or "").contains(python.version, prereleases=True)
-        return True
+        return python_is(self._read.metadata["Requires-Python"], python)
 
     def requirements(self, python: Interpreter) -> Iterator[Requirement]:
         """Without those of its extras."""
@@ -83,10 +81,10 @@ class Distribution:
             ]
         return [path for path in paths if not path.startswith(("..", "/")) and "__pycache__" not in path]
 
-    @property
+    @cached_property
     def tops(self) -> set[str]:
         """Its entries in `root`."""
-        return {PurePath(path).parts[0] for path in self.files}
+        return {path.partition("/")[0] for path in self.files}
 
 
 Environment = Mapping[str, Distribution]
@@ -108,3 +106,10 @@ def holds(marker: Marker | None, python: Interpreter) -> bool:
     with suppress(UndefinedComparison, UndefinedEnvironmentName, KeyError):
         return marker is None or marker.evaluate(values)
     return False
+
+
+def python_is(versions: str | None, python: Interpreter) -> bool:
+    """True also where the versions cannot be read."""
+    with suppress(InvalidSpecifier):
+        return SpecifierSet(versions or "").contains(python.version, prereleases=True)
+    return True

@@ -23,16 +23,19 @@ def grounds(good: Side, bad: Side, variant: Variant) -> list[Ground[Any]]:
             lacking = bad if good.commit else good
             raise TorchwhyError(f"One side is a git revision, and {lacking.name} names no commit. Give two of a kind.")
         return [Commits(good.commit, bad.commit, variant)]
-    later: list[Ground[Any]] = []
-    if good.commit and bad.commit and good.commit != bad.commit:
-        later.append(Commits(good.commit, bad.commit, variant))
-    if later and good.run and bad.run and _versions(good.run) == _versions(bad.run):
-        return later
+    have_commits = good.commit and bad.commit and good.commit != bad.commit
+    if have_commits and good.run and bad.run and _versions(good.run) == _versions(bad.run):
+        return [Commits(str(good.commit), str(bad.commit), variant)]
     try:
         from .packages import Packages
     except ModuleNotFoundError:
         raise TorchwhyError(_EXTRA) from None
-    return [Packages(good, bad, variant), *later]
+    found: list[Ground[Any]] = [Packages(good, bad, variant)]
+    try:
+        found += [Commits(str(good.commit), str(bad.commit), variant)] if have_commits else []
+    except TorchwhyError as error:
+        found[0].notes.append(f"The recordings' commits differ too, but cannot be searched. {error}")
+    return found
 
 
 def _versions(run: Run) -> dict[str, str]:

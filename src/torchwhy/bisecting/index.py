@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -18,7 +18,7 @@ from .distributions import Distribution, installed_in
 from .interpreter import Interpreter
 from .points import Unusable
 from .requirement_files import read_requirements
-from .wanted import Sources, pinned
+from .wanted import Sources, Wanted, pinned
 
 _NO_SOLUTION = 1
 _MOST_RELEASES = 500
@@ -34,27 +34,24 @@ class Index:
     """It installs each release once, into a folder of its own under `store`."""
 
     def __init__(
-        self, python: Interpreter, store: Path, sources: list[Sources], progress: Callable[[str], None]
+        self, python: Interpreter, store: Path, sides: Collection[Wanted], progress: Callable[[str], None]
     ) -> None:
         self._python, self._store, self._progress = python, store, progress
         self._installed: dict[str, Distribution] = {}
-        settings = _pip_settings(python)
+        self._homes = {name: home for side in sides for name, home in side.homes.items()}
+        settings, sources = _pip_settings(python), [side.sources for side in sides]
         self._variables = _as_variables(settings, sources)
         no_index = [value for one in (settings, *sources) for value in one.get("no-index", ())]
         self._flags = ["--no-index"] * any(value.lower() in ("1", "true", "yes", "on") for value in no_index)
 
     def install(self, requirement: Requirement) -> Distribution:
-        line = (
-            f"{requirement.name} @ {requirement.url}"
-            if requirement.url
-            else f"{requirement.name}{requirement.specifier}"
-        )
+        line = f"{requirement.name}{f' @ {requirement.url}' if requirement.url else requirement.specifier}"
         if line not in self._installed:
             self._progress(f"installing {requirement.name} {pinned(requirement) or ''}")
             self._store.mkdir(exist_ok=True)
             folder = Path(tempfile.mkdtemp(dir=self._store))
             try:
-                self._uv("install", "--no-deps", "--compile-bytecode", "--target", str(folder), "-r", "-", given=line)
+                self._uv([line], "install", "--no-deps", "--compile-bytecode", "--target", str(folder), "-r", "-")
             except Unusable as error:
                 raise Unusable(f"{mask_text(line)} does not install: {error}") from None
             found = installed_in([folder]).get(requirement.name)
@@ -65,56 +62,61 @@ class Index:
             self._installed[line] = found
         return self._installed[line]
 
-    def resolve(self, lines: Iterable[str], leave: Collection[str], prefer: Iterable[str] = ()) -> list[Requirement]:
+    def resolve(
+        self, lines: Sequence[str], leave: Collection[str], prefer: Iterable[str] = (), constraints: Iterable[str] = ()
+    ) -> list[Requirement]:
         """Pins for these, and for what they need that is not among the packages to `leave` as they are."""
         with tempfile.TemporaryDirectory() as folder:
-            excludes = Path(folder, "excludes.txt")
-            excludes.write_text("\n".join(leave))
-            return self._compile(lines, prefer, "--excludes", str(excludes))
+            options = []
+            for option, content in (("excludes", leave), ("constraints", constraints)):
+                Path(folder, option).write_text("\n".join(content))
+                options += [f"--{option}", os.path.join(folder, option)]
+            return self._compile(lines, prefer, *options)
 
-    def releases_between(self, name: str, one_end: str, other_end: str) -> list[str]:
+    def releases_between(self, name: str, one_end: str, other_end: str) -> list[str] | None:
         """In that order, without the ends, pre-releases, yanked releases, or those for another Python or platform.
 
-        uv has no command that lists them, so it is asked again and again for the newest below the last.
+        uv has no command that lists them, so it is asked again and again for the newest below the last. None if it
+        offers nothing at all from the lower end on, as where its settings hold the package at one version.
         """
         try:
             low, high = sorted(Version(Version(end).public) for end in (one_end, other_end))
         except InvalidVersion:
-            return []
+            return None
         found: list[str] = []
         self._progress(f"listing the releases of {name}")
-        while len(found) < _MOST_RELEASES:
-            try:
-                (newest,) = self._compile([f"{name}>={low},<{high}"], (), "--no-deps", "--prerelease", "disallow")
-            except NoSolution:
+        while len(found) < _MOST_RELEASES and low < high:
+            version = self._newest(f"{name}>={low},<{high}")
+            if version is None or not low <= (below := Version(Version(version).public)) < high:
                 break
-            version = pinned(newest) or str(low)
-            if not low < (below := Version(Version(version).public)) < high:
-                break
-            found.append(version)
+            found += [version] * (below > low)
             high = below
+        if low < high and not found:
+            return None
         return found[::-1] if Version(one_end) < Version(other_end) else found
 
-    def _compile(self, lines: Iterable[str], prefer: Iterable[str], *options: str) -> list[Requirement]:
+    def _newest(self, line: str) -> str | None:
+        try:
+            found = self._compile([line], (), "--no-deps", "--prerelease=disallow", "--resolution=highest")
+        except NoSolution:
+            return None
+        return pinned(found[0]) if found else None
+
+    def _compile(self, lines: Sequence[str], prefer: Iterable[str], *options: str) -> list[Requirement]:
         with tempfile.TemporaryDirectory() as folder:
             # uv keeps the versions in its output where it can. Without one of ours, its settings could name the user's.
             output = Path(folder, "pins.txt")
             output.write_text("\n".join(prefer))
-            self._uv("compile", "-", "--no-header", "--output-file", str(output), *options, given="\n".join(lines))
+            self._uv(lines, "compile", "-", "--no-header", "--output-file", str(output), *options)
             return list(read_requirements(output, self._python).requirements.values())
 
-    def _uv(self, *words: str, given: str) -> None:
-        command = [
-            uv.find_uv_bin(),
-            "pip",
-            *words,
-            "--quiet",
-            "--color=never",
-            "--python",
-            str(self._python.executable),
-        ]
+    def _uv(self, lines: Sequence[str], *words: str) -> None:
+        options = ["--quiet", "--color=never", "--python", str(self._python.executable), *self._flags]
         environment = {**os.environ, **self._variables, "UV_PYTHON_DOWNLOADS": "never", "PYTHONDONTWRITEBYTECODE": "1"}
-        done = subprocess.run([*command, *self._flags], input=given.encode(), env=environment, capture_output=True)
+        if home := self._homes.get(Requirement(lines[0]).name):
+            environment |= {"UV_INDEX": home, "UV_INDEX_STRATEGY": "first-index"}
+        command, given = [uv.find_uv_bin(), "pip", *words, *options], "\n".join(lines).encode()
+        done = subprocess.run(command, input=given, env=environment, capture_output=True)
         if done.returncode:
             said = " ".join(done.stderr.decode(errors="replace").split()).removeprefix("error: ")
             raise (NoSolution if done.returncode == _NO_SOLUTION else Unusable)(mask_text(said)[:400])
@@ -149,7 +151,7 @@ def _as_variables(pip: Sources, files: list[Sources]) -> dict[str, str]:
     own_index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
     variables["UV_DEFAULT_INDEX"] = [*given("index-url", files), *([] if own_index else given("index-url")), ""][0]
     variables["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE") or [*given("cert"), ""][0]
-    if given("extra-index-url", [pip]):  # pip takes the best release from any index, and uv only from the first.
+    if given("extra-index-url"):  # pip takes the best release from any index, and uv only from the first.
         variables["UV_INDEX_STRATEGY"] = os.environ.get("UV_INDEX_STRATEGY") or "unsafe-best-match"
     return {name: value for name, value in variables.items() if value}
 

@@ -1,6 +1,7 @@
 """Read uv.lock, poetry.lock, pdm.lock, pylock.toml and Pipfile.lock. Each is known by its content."""
 
 import json
+import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +10,10 @@ from typing import Any, NamedTuple
 import tomli
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from ..errors import TorchwhyError
-from .distributions import holds
+from .distributions import Environment, holds, python_is
 from .interpreter import Interpreter
 from .wanted import Wanted
 
@@ -28,9 +30,11 @@ class _Entry(NamedTuple):
     is_needed: bool
     """On this platform, and without any extra or group."""
     source: str | None = None
+    fits: bool = True
+    """False for one of a package's several versions that is for another Python or platform."""
 
 
-def read_lock(file: Path, python: Interpreter, installed: Collection[str]) -> Wanted | None:
+def read_lock(file: Path, python: Interpreter, installed: Environment) -> Wanted | None:
     """None if it is no lock file. A package that is not needed counts only if it is among those `installed`."""
     content, lock = file.read_bytes(), None
     for parse in (tomli.loads, json.loads):
@@ -39,7 +43,7 @@ def read_lock(file: Path, python: Interpreter, installed: Collection[str]) -> Wa
     if not lock and file.suffix not in (".toml", ".json"):
         return None  # rye and pip-tools write a requirements.lock.
     try:
-        entries = sorted(_entries(lock or {}, python), key=lambda one: not one.is_needed)
+        entries = sorted(_entries(lock or {}, python), key=lambda one: _preference(one, installed), reverse=True)
     except (LookupError, TypeError, AttributeError, ValueError):
         entries = []
     if not entries:
@@ -54,11 +58,18 @@ def read_lock(file: Path, python: Interpreter, installed: Collection[str]) -> Wa
             continue
         wanted.add(f"{name}=={entry.version}")
         if entry.source and entry.source.rstrip("/") != _PYPI:
-            is_url = "://" in entry.source
-            wanted.sources["extra-index-url" if is_url else "find-links"].append(
-                entry.source if is_url else str(file.parent / entry.source)
-            )
+            home = os.path.expandvars(entry.source) if "://" in entry.source else str(file.parent / entry.source)
+            if "://" in home or os.path.isdir(os.path.join(home, name)):
+                wanted.homes[name] = home
+            else:
+                wanted.sources["find-links"].append(home)
     return wanted
+
+
+def _preference(entry: _Entry, installed: Environment) -> tuple[bool, bool, bool, Version]:
+    """Among the versions of one package. Extras often choose between builds of torch, such as +cpu and +cu128."""
+    had, version = installed.get(canonicalize_name(entry.name)), Version(entry.version or "0")
+    return entry.fits, entry.is_needed, bool(had and had.version.partition("+")[2] == (version.local or "")), version
 
 
 def _entries(lock: Table, python: Interpreter) -> Iterator[_Entry]:
@@ -74,17 +85,30 @@ def _entries(lock: Table, python: Interpreter) -> Iterator[_Entry]:
                 yield _Entry(name, _version(one, one), is_needed, urls.get(one.get("index")))
     elif "version" in lock:  # uv
         needed = _reached(lock["package"], python)
-        for one in sorted(
-            lock["package"], key=lambda one: not any(map(is_for_here, one.get("resolution-markers", [""])))
-        ):
-            yield _Entry(one["name"], _version(one, one["source"]), one in needed, one["source"].get("registry"))
+        for one in lock["package"]:
+            fits = any(map(is_for_here, one.get("resolution-markers", [""])))
+            yield _Entry(one["name"], _version(one, one["source"]), one in needed, one["source"].get("registry"), fits)
     else:
-        for one in lock.get("package") or lock["packages"]:
+        packages = lock.get("package") or lock["packages"]
+        # Before its release 2, Poetry put markers only on the edges.
+        edges = [(canonicalize_name(name), is_for_here(marker)) for one in packages for name, marker in _edges(one)]
+        elsewhere = {name for name, _ in edges} - {name for name, is_for_us in edges if is_for_us}
+        for one in packages:
             source, groups = one.get("source", {}), one.get("groups", [one.get("category", "main")])
             is_main = not one.get("optional") and bool({"main", "default"} & set(groups))
-            is_needed = is_main and is_for_here(one.get("marker") or one.get("markers"))
+            fits = is_for_here(one.get("marker") or one.get("markers")) and python_is(
+                one.get("python-versions"), python
+            )
+            is_needed = is_main and fits and ("groups" in one or canonicalize_name(one["name"]) not in elsewhere)
             version = _version(one, [*one, source.get("type")])
-            yield _Entry(one["name"], version, is_needed, source.get("url") or one.get("index"))
+            yield _Entry(one["name"], version, is_needed, source.get("url") or one.get("index"), fits)
+
+
+def _edges(package: Table) -> Iterator[tuple[str, str | None]]:
+    needs = package.get("dependencies")
+    for name, given in needs.items() if isinstance(needs, dict) else ():
+        for one in given if isinstance(given, list) else [given]:
+            yield name, one.get("markers") if isinstance(one, dict) else None
 
 
 def _version(package: Table, source: Collection[str | None]) -> str | None:
@@ -93,18 +117,15 @@ def _version(package: Table, source: Collection[str | None]) -> str | None:
 
 def _reached(packages: list[Table], python: Interpreter) -> list[Table]:
     """uv puts its markers on the edges, so this follows those from the projects themselves."""
+
+    def steps_along(edge: Table) -> Iterator[tuple[Table, str]]:
+        if holds(Marker(edge["marker"]) if "marker" in edge else None, python):
+            for one in packages:
+                if one["name"] == edge["name"] and edge.get("version") in (None, one.get("version")):
+                    yield from ((one, extra) for extra in ("", *edge.get("extra", ())))
+
     queue = [(one, "") for one in packages if one["source"].keys() & {"editable", "virtual"}]
     for package, extra in queue:
-        for edge in (
-            package.get("optional-dependencies", {}).get(extra, ()) if extra else package.get("dependencies", ())
-        ):
-            if holds(Marker(edge["marker"]) if "marker" in edge else None, python):
-                ends = [
-                    one
-                    for one in packages
-                    if all(one.get(key) == edge[key] for key in edge.keys() & {"name", "version"})
-                ]
-                queue += [
-                    step for one in ends for more in ("", *edge.get("extra", ())) if (step := (one, more)) not in queue
-                ]
+        edges = package.get("optional-dependencies", {}).get(extra) if extra else package.get("dependencies")
+        queue += [step for edge in edges or () for step in steps_along(edge) if step not in queue]
     return [package for package, _ in queue] or packages

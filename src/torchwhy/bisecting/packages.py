@@ -53,6 +53,8 @@ class Packages:
         for label, side in (("GOOD", good), ("BAD", bad)):
             had = own[side.name].version if side.python else side.run and side.run.settings.get(Setting.PYTHON_VERSION)
             self.notes += self._cautions(label, str(had or self._python.version))
+        if not self._expected_changes():
+            self.notes.append("No package differs between the two sides.")
 
     def _cautions(self, label: str, python: str) -> Iterator[str]:
         if python.rpartition(".")[0] != self._python.release:
@@ -86,11 +88,10 @@ class Packages:
     def set_up(
         self, scratch: Path, store: Path, progress: Callable[[str], None]
     ) -> tuple[Point[Environment], Point[Environment]]:
-        self._index = Index(self._python, store, [one.sources for one in self._wanted.values()], progress)
+        self._index = Index(self._python, store, self._wanted.values(), progress)
         good, bad = (self._resolver.environment(label, one, self._index) for label, one in self._wanted.items())
         self.notes += self._resolver.notes
-        hidden = [name for name, one in self._base.items() if not good.get(name) is bad.get(name) is one]
-        self._environments = Environments(scratch, self._python, self._base, hidden)
+        self._environments = Environments(scratch, self._python, self._base, [good, bad])
         self._good, self._bad = _point(good, "GOOD"), _point(bad, "BAD")
         return self._good, self._bad
 
@@ -146,22 +147,17 @@ class Packages:
         before, after = stretch.good.state(), stretch.bad.state()
         name = next((one for one in group if one in before and one in after), group[0])
         ends = [side.get(name) for side in (before, after)]
-        releases: list[str] = []
+        releases: list[str] | None = None
         if ends[0] and ends[1] and ends[0].is_release and ends[1].is_release:
             releases = self._index.releases_between(name, ends[0].version, ends[1].version)
         good, bad = (
             replace(point, name=f"{name} {end.identity}" if end else f"no {name}")
             for point, end in zip((stretch.good, stretch.bad), ends, strict=True)
         )
-        line = [good, *(self._at_release(stretch, name, release, group) for release in releases), bad]
+        line = [good, *(self._at_release(stretch, name, release, group) for release in releases or ()), bad]
         for found in narrower.narrow(line, stretch.gap):
-            versions = [{key: one.identity for key, one in end.state().items()} for end in (found.good, found.bad)]
-            others = (one for one in groups.changed(found.good.state(), found.bad.state()) if one != name)
-            together = tuple(PackageChange(one, versions[0].get(one), versions[1].get(one), None) for one in others)
-            untested = tuple(releases[found.first : found.last - 1])
-            yield Suspect(
-                found.good, found.bad, Culprit(name, versions[0].get(name), versions[1].get(name), untested, together)
-            )
+            untested = None if releases is None else tuple(releases[found.first : found.last - 1])
+            yield Suspect(found.good, found.bad, _culprit(name, found.good.state(), found.bad.state(), untested))
 
     def _at_release(self, stretch: Stretch[Environment], name: str, release: str, group: Group) -> Point[Environment]:
         """If it does not run with what it says that it needs, the rest of its group are tried at BAD's versions."""
@@ -191,6 +187,23 @@ class Packages:
             found = next((one for one in at_hand if one.satisfies(pin)), None)
             environment[pin.name] = found or self._resolver.known(self._index.install(pin))
         return environment
+
+
+def _culprit(name: str, before: Environment, after: Environment, untested: tuple[str, ...] | None) -> Culprit:
+    def change(one: str) -> PackageChange:
+        base, new = (side[one].identity if one in side else None for side in (before, after))
+        return PackageChange(one, base, new, None)
+
+    names = [name, *(one for one in groups.changed(before, after) if one != name)]
+    # One from a file or from git has no pin, and nor has another build of the same version.
+    pinnable = (before[one] for one in names if one in before and before[one].is_release)
+    pins = (
+        f"{one.name}=={one.version}"
+        for one in pinnable
+        if one.name not in after or after[one.name].version != one.version
+    )
+    first, *others = map(change, names)
+    return Culprit(name, first.base, first.new, untested, tuple(others), tuple(pins))
 
 
 def _point(environment: Environment, name: str) -> Point[Environment]:

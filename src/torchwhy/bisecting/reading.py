@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from ..analysis import packages
@@ -48,6 +49,9 @@ def _of_file(file: Path, python: Interpreter, base: Environment) -> Wanted:
     needs = {"torch", *(one.name for one in base["torch"].requirements(python))} if "torch" in base else {"torch"}
     is_pinned = all(one.url or pinned(one) for one in wanted.requirements.values())
     wanted.is_complete = is_pinned and len(needs) > 1 and all(map(wanted.names, needs - set(TOOLS)))
+    for line in wanted.constraints:
+        if canonicalize_name(Requirement(line).name) in base:
+            wanted.add(line)
     return wanted
 
 
@@ -64,18 +68,18 @@ def _of_environment(own: Interpreter, python: Interpreter) -> Wanted:
 
 
 def _of_recording(run: Run, base: Environment) -> Wanted:
-    versions = {name: one.version for name, one in packages.listed(run).items()}
-    wanted = Wanted(is_complete=bool(versions))
-    if not versions:  # It knows only the modules that were imported.
+    recorded = dict(packages.listed(run))
+    wanted = Wanted(is_complete=bool(recorded))
+    if not recorded:  # It knows only the modules that were imported.
         for module, one in packages.imported(run).items():
-            owners = [name for name, had in base.items() if {module, f"{module}.py"} & had.tops]
-            versions.update(dict.fromkeys(owners if len(owners) == 1 else (), one.version))
-    if not versions:
+            owners = [had for had in base.values() if {module, f"{module}.py"} & had.tops]
+            if len(owners) == 1:
+                recorded[owners[0].name] = one._replace(is_release=owners[0].is_release)
+    if not recorded:
         raise TorchwhyError("the recording does not say which packages it ran with")
-    for name, version in versions.items():
-        had = base.get(canonicalize_name(name))
-        if had and not had.is_release and had.version != version:
-            wanted.left.append(name)
+    for name, one in recorded.items():
+        if one.is_release or (name in base and base[name].version == one.version):
+            wanted.add(f"{name}=={one.version}")
         else:
-            wanted.add(f"{name}=={version}")
+            wanted.left.append(name)
     return wanted

@@ -1,6 +1,7 @@
 """Decide from the times so far whether a measurement is clear, and what it says."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ _BEYOND_LUCK = math.log(1.15)
 # Of the gap.
 _NEAR_AN_END = 1 / 3
 _CLEAR_OF_AN_END = 0.15
+_LEAST_LUCK = 0.015
+_STANDARD_ERRORS = 2.5
 _MOST_RATIOS = 72
 _MOST_PAIRS = 20
 _UNEVEN = 1.2
@@ -35,9 +38,18 @@ def reading(times: Times, joined: int) -> Reading | None:
     ratios = [ratio for pair in times for ratio in _ratios(*pair, joined)]
     if len(ratios) < FEWEST_PAIRS:
         return None
-    return Reading(
-        Ratio(*median_interval(ratios)), len(times), len(ratios) >= _MOST_RATIOS or len(times) >= _MOST_PAIRS
-    )
+    median, interval = median_interval(ratios)
+    if len(ratios) > len(times):
+        interval = _with_luck(median, interval, [statistics.median(_ratios(*pair, joined)) for pair in times])
+    return Reading(Ratio(median, interval), len(times), len(ratios) >= _MOST_RATIOS or len(times) >= _MOST_PAIRS)
+
+
+def _with_luck(median: float, interval: tuple[float, float], by_pair: Sequence[float]) -> tuple[float, float]:
+    """The blocks of one process share its luck, such as its memory layout, which only other processes show."""
+    spread = statistics.stdev(map(math.log, by_pair)) if by_pair[1:] else 0.0
+    luck = _STANDARD_ERRORS * max(spread, _LEAST_LUCK) / math.sqrt(len(by_pair))
+    below, above = (math.exp(math.hypot(math.log(end / median), luck)) for end in interval)
+    return median / below, median * above
 
 
 def _ratios(base_s: Sequence[float], new_s: Sequence[float], joined: int) -> list[float]:
@@ -52,8 +64,8 @@ def blocks_to_join(times: Times) -> int:
     """
 
     def is_uneven(joined: int) -> bool:
-        by_block = list(zip(*(_ratios(*pair, joined) for pair in times[:2]), strict=False))
-        return max(map(min, by_block)) > _UNEVEN * min(map(max, by_block))
+        first, second = (_ratios(*pair, joined) for pair in times[:2])
+        return max(map(min, first, second)) > _UNEVEN * min(map(max, first, second))
 
     joined = 1
     while len(times) > 1 and is_uneven(joined):

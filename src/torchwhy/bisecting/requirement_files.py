@@ -27,14 +27,17 @@ def read_requirements(file: Path, python: Interpreter) -> Wanted:
     try:
         parsed = RequirementsFile.from_file(str(file), include_nested=True)
     except (PipError, UnicodeError) as error:
-        raise TorchwhyError(str(error)) from None
+        raise TorchwhyError(str(error).partition("|n")[0].strip()) from None
     for bad in parsed.invalid_lines:
         place = f"line {bad.line_number}" + (f" of {bad.filename}" if bad.filename != str(file) else "")
         raise TorchwhyError(f"{place} is not a requirement: {mask_text(bad.line)[:100]}")
     wanted = Wanted(is_complete=False)
     # Constraints come last, as they count only for what is asked for.
     for one in sorted(parsed.requirements, key=lambda one: one.is_constraint):
-        if not holds(one.marker, python) or (one.is_constraint and not wanted.names(canonicalize_name(one.name or ""))):
+        if not holds(one.marker, python):
+            continue
+        if one.is_constraint and not wanted.names(canonicalize_name(one.name or "")):
+            wanted.constraints += [f"{one.name}{one.req.specifier}"] if one.link is None else []
             continue
         if one.link is None:
             wanted.add(str(one.req))

@@ -17,10 +17,12 @@ class Resolver:
         self._base, self._sides = base, (good, bad)
         self.notes: list[str] = []
         # One object for each version, so that two environments with the same packages are equal.
-        self._known: dict[tuple[str, str], Distribution] = {}
-        for environment in (base, good.installed, bad.installed):
-            for one in environment.values():
-                self._known.setdefault((one.name, one.identity), one)
+        self._known = {(one.name, one.identity): one for one in base.values()}
+        for one in (*good.installed.values(), *bad.installed.values()):
+            first = self.known(one)
+            if first.root != one.root and first.build != one.build:
+                one.identity += f" (build {one.build})"
+                self.known(one)
 
     def known(self, one: Distribution) -> Distribution:
         return self._known.setdefault((one.name, one.identity), one)
@@ -45,7 +47,7 @@ class Resolver:
         environment, missing = self.without_installs(wanted), self.to_install(wanted)
         if missing and not wanted.is_complete:
             try:
-                pins = index.resolve(map(str, missing), leave=environment)
+                pins = index.resolve(list(map(str, missing)), environment, constraints=wanted.constraints)
                 missing = [one for one in missing if one.url] + [one for one in pins if not one.url]
             except Unusable as error:  # Pins that contradict each other may still run.
                 if not all(one.url or pinned(one) for one in missing):

@@ -91,7 +91,10 @@ class Search:
         def is_steady(piece: Slice) -> bool:
             return piece.period == "steady"
 
-        good, bad = side("GOOD", self._judge.record(self._good)), side("BAD", self._judge.job.run)
+        try:
+            good, bad = side("GOOD", self._recorded(self._good)), side("BAD", self._judge.job.run)
+        except RerunFailed:
+            return {}
         gap_s = _overall_s(bad.run) * (1 - 1 / self.gap.median)
         return {one.name: (one.gap_s or 0.0) / gap_s for one in packages.changes(good, bad, is_steady)}
 
@@ -124,8 +127,14 @@ class Search:
     def _recordings(self, good: Point[Any], bad: Point[Any]) -> Iterator[tuple[Run, Run]]:
         for number in range(_DIAGNOSES):
             occasion = f"diagnosis {number} of {bad.key}"
-            base, new = (replace(self._judge.record(point, occasion), name=point.name) for point in (good, bad))
+            base, new = (self._recorded(point, occasion) for point in (good, bad))
             yield base, new
+
+    def _recorded(self, point: Point[Any], occasion: str = "") -> Run:
+        run = replace(self._judge.record(point, occasion), name=point.name)
+        if not run.diagnosed:
+            raise RerunFailed(f"{point.name} has too few steps after its warm-up.")
+        return run
 
 
 def _overall_s(run: Run) -> float:

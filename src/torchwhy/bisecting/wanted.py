@@ -23,6 +23,10 @@ class Wanted:
     left: list[str] = field(default_factory=list)
     """What cannot be installed, such as a folder of the user's. The command's environment has to have it."""
     sources: Sources = field(default_factory=lambda: defaultdict(list))
+    homes: dict[str, str] = field(default_factory=dict)
+    """The index that a lock file names for a package. No other is asked for it."""
+    constraints: list[str] = field(default_factory=list)
+    """For packages that it does not ask for itself."""
 
     def add(self, line: str) -> None:
         try:

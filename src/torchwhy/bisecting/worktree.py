@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from ..experiment.git import GitFailed, answer, git
@@ -13,6 +14,7 @@ _LEFT_OUT = ("__pycache__", HOME.name, ".git")
 _SUBMODULE = b"160000 "
 # So that `../data` and `../../data` are found.
 _LEVELS_ABOVE = 2
+_MOST_LINKS = 500
 
 
 class Worktree:
@@ -40,13 +42,21 @@ def _check_out(source: Path, top: Path, commit: str, named: Collection[Path]) ->
     local = (answer(source, "rev-parse", "--local-env-vars") or "").split()
     environment = {name: value for name, value in os.environ.items() if name not in local}
     common = source / (answer(source, "rev-parse", "--git-common-dir") or "")
+    settings = {"core.hooksPath": os.devnull, "lfs.storage": str(common / "lfs")}
+    if answer(source, "config", "--type=bool", "remote.origin.promisor") == "true":  # It fetches old files on demand.
+        settings |= {
+            "remote.lazy.url": answer(source, "remote", "get-url", "origin") or "",
+            "remote.lazy.promisor": "true",
+        }
+    environment["GIT_CONFIG_COUNT"] = str(len(settings))
+    for number, (key, value) in enumerate(settings.items()):
+        environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
 
     def ours(*words: str) -> bytes:
-        settings = ("-c", f"core.hooksPath={os.devnull}", "-c", f"lfs.storage={common / 'lfs'}")
-        return git(top, *settings, *words, environment=environment)
+        return git(top, *words, environment=environment)
 
     if not (top / ".git").is_dir():
-        git(top, "clone", "--quiet", "--shared", "--no-checkout", str(common), ".", environment=environment)
+        ours("clone", "--quiet", "--shared", "--no-checkout", str(common), ".")
     ours("clean", "--quiet", "-ffdx")
     ours("checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit)
     for path, inner in _submodules(ours("ls-tree", "-r", "-z", commit)):
@@ -73,7 +83,10 @@ def _add(theirs: Path, ours: Path, top: Path, named: Collection[Path]) -> None:
     if theirs.name in _LEFT_OUT or not ours.parent.resolve().is_relative_to(top):
         return
     is_folder = ours.is_dir() and not ours.is_symlink()
-    if theirs.is_dir() and (is_folder or any(theirs in path.parents for path in named)):
+    is_opened = is_folder or any(theirs in path.parents for path in named)
+    if theirs.is_dir() and (is_opened or (not os.path.lexists(ours) and _is_small(theirs))):
+        with suppress(OSError):
+            ours.mkdir(parents=True, exist_ok=True)
         for entry in _entries(theirs):
             _add(entry, ours / entry.name, top, named)
     elif not os.path.lexists(ours):
@@ -83,6 +96,11 @@ def _add(theirs: Path, ours: Path, top: Path, named: Collection[Path]) -> None:
                 shutil.copy(theirs, ours)
             else:
                 ours.symlink_to(theirs)
+
+
+def _is_small(folder: Path) -> bool:
+    """Such a folder is made of links to its files, since a script may clear its outputs with `rmtree`."""
+    return not folder.is_symlink() and next(islice(folder.rglob("*"), _MOST_LINKS, None), None) is None
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -51,6 +51,8 @@ def bisect(
         f"{bisector.plan()} That is about {runs} short runs: {roughly(runs * run_s)} if each takes {run_s:.0f} s, "
         "and up to five times as many on a GPU or with several ranks."
     )
+    for text in bisector.notes:
+        complain(text)
     if not (yes or agreed()):
         complain("Nothing was installed or run.")
         return

@@ -24,21 +24,19 @@ class Culprit:
     good: str | None
     bad: str | None
     """None where the package is not installed."""
-    untested: tuple[str, ...] = ()
-    """Those between the two. The slowdown may have begun in any of them."""
+    untested: tuple[str, ...] | None = ()
+    """Those between the two. The slowdown may have begun in any of them. None where they could not be listed."""
     together: tuple[PackageChange, ...] = ()
     """Other packages that change in the same step."""
+    pins: tuple[str, ...] = ()
+    """The requirements that avoid it."""
     subject: str = ""
     """The commit's."""
+    is_missing: bool = False
+    """Whether the commit is `good`, which sped up GOOD's own branch, and which BAD lacks."""
     ratio: float = 1.0
     interval: tuple[float, float] = (1.0, 1.0)
     diagnosis: Comparison | None = field(default=None, repr=False)
-
-    @property
-    def pins(self) -> list[str]:
-        """The requirements that avoid it. A version with a commit after it was installed from git, and has none."""
-        versions = [(self.package, self.good), *((one.name, one.base) for one in self.together)]
-        return [f"{name}=={version}" for name, version in versions if name and version and " " not in version]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ class Package(NamedTuple):
     version: str
     modules: tuple[str, ...]
     """The top-level ones."""
+    is_release: bool = True
+    """Whether it came from an index, and not from a folder, a file or git."""
 
 
 @dataclass(frozen=True)

@@ -43,9 +43,12 @@ def _recorded(root: str) -> frozenset[str]:
     return frozenset(found)
 
 
-def packages() -> dict[str, tuple[str, list[str]]]:
-    """Each one's version and top-level modules. Most are known by their folders' names, so few files are read."""
-    found: dict[str, tuple[str, list[str]]] = {}
+def packages() -> dict[str, tuple[str, list[str], bool]]:
+    """Each one's version, its top-level modules, and whether it came from an index.
+
+    Most are known by their folders' names, so few files are read.
+    """
+    found: dict[str, tuple[str, list[str], bool]] = {}
     for root in [entry for entry in sys.path if type(entry) is str]:
         entries = _names_in(root)
         modules = {entry.partition(".")[0] for entry in entries if not entry.endswith(_METADATA)}
@@ -53,7 +56,10 @@ def packages() -> dict[str, tuple[str, list[str]]]:
             name, version, *_ = [*entry.rpartition(".")[0].split("-"), ""]
             folder, key = os.path.join(root, entry), re.sub(r"[_.]+", "-", name).lower()
             if key not in found and (version := version or _version_in(folder)):
-                found[key] = version, [name] if name in modules else _modules_of(folder) or [name]
+                is_release = entry.endswith(".dist-info") and not os.path.exists(
+                    os.path.join(folder, "direct_url.json")
+                )
+                found[key] = version, [name] if name in modules else _modules_of(folder) or [name], is_release
     return found
 
 

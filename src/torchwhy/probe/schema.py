@@ -146,7 +146,7 @@ class Observation:
     )  # The most that the host's other recorded processes could use.
     OPERATOR_STEPS = "operator_steps"  # How many steps ran under torch.profiler.
     OPERATOR_STEP_S = "operator_step_s"
-    PACKAGES = "packages"  # By name, each installed one's version and top-level modules.
+    PACKAGES = "packages"  # By name, each installed one's version, top-level modules, and if it is from an index.
     COURSE = "course"  # The first losses, when the updates came, and a sample of the weights.
     UNREAD_EDITS = "unread_edits"  # Added by a rerun's launcher: the edited files that no process read.
     TRIAL = "trial"  # In a rerun: the times of its blocks, and what each change did.

@@ -102,16 +102,11 @@ def _repair(repair: Repair) -> dict[str, Any]:
 def _bisection(bisection: Bisection) -> dict[str, Any]:
     def named(one: Culprit) -> dict[str, Any]:
         if one.package is None:
-            return {"commit": one.bad, "good": one.good}
+            return {"commit": one.good if one.is_missing else one.bad, "good": one.good}
         return {"package": one.package, "good": one.good, "bad": one.bad}
 
     def whole(one: Culprit) -> dict[str, Any]:
-        return {
-            **_whole(one),
-            **named(one),
-            "pins": one.pins,
-            "diagnosis": one.diagnosis and _comparison(one.diagnosis),
-        }
+        return {**_whole(one), **named(one), "diagnosis": one.diagnosis and _comparison(one.diagnosis)}
 
     first = next(iter(bisection.culprits), None)
     return {

@@ -244,7 +244,10 @@ class _Reader:
                 elif name == Observation.COURSE:
                     value = _course(value)
                 elif name == Observation.PACKAGES:
-                    value = {key: Package(str(at), tuple(map(str, modules))) for key, (at, modules) in value.items()}
+                    value = {
+                        key: Package(str(at), tuple(map(str, tops)), bool(is_release))
+                        for key, (at, tops, is_release) in value.items()
+                    }
                 elif name == Observation.LINE_ROLES:
                     value = [(str(a), count(b), str(c), str(d), count(e), str(role)) for a, b, c, d, e, role in value]
                 self._process.facts.setdefault(kind, {}).setdefault(name, []).append((count(record["step"]), value))

@@ -50,24 +50,18 @@ def _name(culprit: Culprit, version: str | None) -> str:
 
 
 def _answer(culprit: Culprit) -> Iterator[Block]:
-    good, bad = _name(culprit, culprit.good), _name(culprit, culprit.bad)
-    against = f"with {good}" if culprit.package else f"at {good}"
-    if culprit.good is None or culprit.bad is None:
-        what = f"Installing {bad}" if culprit.bad else f"Removing {good}"
-        against = "without it" if culprit.bad else "with it"
-    elif culprit.untested:
-        what = f"The change from {good} to {culprit.bad}" if culprit.package else f"A commit after {good}, up to {bad},"
-    else:
-        what = bad if culprit.package else f"Commit {bad}"
+    what, against = _step(culprit)
     yield Verdict(
         [[f"{what} made it slower.", f"Training takes {_times(culprit.ratio, culprit.interval, against)}."]], True
     )
     if culprit.subject:
-        yield f"{bad} is: {culprit.subject}"
+        yield f"{_name(culprit, culprit.good if culprit.is_missing else culprit.bad)} is: {culprit.subject}"
     if culprit.untested:
         names = [one if culprit.package else one[:_SHORT_COMMIT] for one in culprit.untested]
         listed = ", ".join(names) if len(names) <= _MOST_NAMED else f"the {len(names)} from {names[0]} to {names[-1]}"
         yield f"It may have begun in one between them, which the search could not settle: {listed}."
+    elif culprit.untested is None and culprit.good and culprit.bad:
+        yield "No index lists what lies between the two, so that was not searched."
     if culprit.together:
         others = ", ".join(map(_change, culprit.together))
         yield f"These changed in the same step, so they may have a part in it: {others}."
@@ -75,14 +69,29 @@ def _answer(culprit: Culprit) -> Iterator[Block]:
         yield f"To avoid it: {_avoiding(culprit)}"
 
 
+def _step(culprit: Culprit) -> tuple[str, str]:
+    """What made it slower, and what that is measured against."""
+    good, bad = _name(culprit, culprit.good), _name(culprit, culprit.bad)
+    if culprit.package is None:
+        if culprit.is_missing:
+            return f"Lacking commit {good}, which only GOOD has,", "with it"
+        return f"A commit after {good}, up to {bad}," if culprit.untested else f"Commit {bad}", f"at {good}"
+    if culprit.good is None or culprit.bad is None:
+        return (f"Installing {bad}", "without it") if culprit.bad else (f"Removing {good}", "with it")
+    return bad if culprit.untested == () else f"The change from {good} to {culprit.bad}", f"with {good}"
+
+
 def _change(package: PackageChange) -> str:
     return f"{package.name} ({package.base or 'absent'} to {package.new or 'absent'})"
 
 
 def _avoiding(culprit: Culprit) -> str:
-    pins = [f"pin {' '.join(culprit.pins)}"] if culprit.pins else []
-    removal = [f"uninstall {culprit.package}"] if culprit.good is None else []
-    return ", and ".join([*removal, *pins]) or f"go back to {culprit.package} {culprit.good}"
+    steps = [f"pin {' '.join(culprit.pins)}"] if culprit.pins else []
+    if f"{culprit.package}=={culprit.good}" not in culprit.pins:
+        steps.insert(
+            0, f"go back to {_name(culprit, culprit.good)}" if culprit.good else f"uninstall {culprit.package}"
+        )
+    return ", and ".join(steps)
 
 
 def _share(bisection: Bisection) -> Iterator[str]:
