@@ -32,6 +32,7 @@ benchmark: .venv-test/installed .venv-test/peers
 	.venv-test/bin/python benchmarks/sampler.py
 	.venv-test/bin/python benchmarks/many_ranks.py
 	.venv-test/bin/python benchmarks/following.py
+	.venv-test/bin/python benchmarks/long_logs.py
 	.venv-test/bin/python benchmarks/overhead.py --peers .venv-test/peers
 
 searches: .venv-test/installed

@@ -127,3 +127,21 @@ def test_an_operator_table_without_its_footer_keeps_its_total_and_finding():
     header, fetch = (line for line in OPERATORS.split("\n") if "Name" in line or "DataLoader" in line)
     run = read(f"{header}\n{fetch}\n")
     assert (run.profiled_s, [finding.cause for finding in run.findings]) == (10, ["slow-input"])
+
+
+@pytest.mark.parametrize("width", [37, 1000])
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_in_a_long_log_reads_as_it_does_alone(name, width):
+    lines = TABLES[name].expandtabs().splitlines()
+    text = "".join(f"{line[at : at + width]}\n" for line in lines for at in range(0, len(line), width))
+    log = "".join(f"step {step} loss 0.{step}\n" for step in range(50_000))
+    assert figures(read(log + text + log)) == figures(read(text))
+
+
+def test_a_long_log_keeps_its_facts_and_all_of_a_long_table():
+    log = "\rEpoch 1: 12%|██ | 120/1000 [00:12<00:30, 23.1it/s]" * 30_000 + "\n"
+    facts = "GPU available: True (cuda), used: False\n", "1.2 M Trainable params\n", "pytorch-lightning==1.6.0\n"
+    table = pstats(20_000, [(1, 1, 1, f"module_{number}.py:1(work)") for number in range(5000)])
+    long, short = read(log.join([*facts, table, ""])), read("".join([*facts, table]))
+    assert (long.rows, long.work, long.settings) == (short.rows, short.work, short.settings)
+    assert len(long.rows) == 5000 and long.settings["unused_gpu"] and long.work["rounded_parameters"] == "1.2 M"

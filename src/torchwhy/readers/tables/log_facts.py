@@ -17,6 +17,8 @@ _WARNINGS = {
     "Anomaly Detection has been enabled": Setting.ANOMALY_DETECTION,
     "but did not find any unused parameters": Setting.DDP_SEARCHES_IN_VAIN,
 }
+# Each line that has a fact has one of these, by which it is found in a long log.
+MARKS = ("PU available", "Trainable params", "processes registered", "ightning[ :=v-]", *_WARNINGS)
 
 
 @dataclass

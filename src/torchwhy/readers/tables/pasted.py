@@ -13,6 +13,7 @@ from .. import limits
 from ..limits import MB, Refused
 from .escapes import without_codes
 from .log_records import printed_lines, without_margin
+from .skimming import skimmed
 from .wrapping import rejoined
 
 # No table's line is longer. Of a longer one only the end is kept, where a title may follow a progress bar.
@@ -33,7 +34,7 @@ _END_OF_LINE = re.compile(r"\r{0,9}\n|[\r\x85\u2028]")
 
 def clean_lines(text: str) -> Iterator[str]:
     """The lines that are not blank."""
-    lines = _END_OF_LINE.split(_out_of_json(text))
+    lines = _END_OF_LINE.split(skimmed(_out_of_json(text)))
     if max(map(len, lines)) > limits.LINE_LENGTH:
         raise Refused(f"has a line of over {limits.LINE_LENGTH / MB:g} million characters, which is the limit")
     lines = [part for line in printed_lines(lines) for part in _unquoted(line)]
