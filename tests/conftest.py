@@ -38,10 +38,12 @@ inspection._MOST_ADDED_S = 600.0
 
 # Each worker takes a whole file at a time. The slowest go first, so that the workers finish together.
 SLOWEST_FILES = (
-    "test_prove.py", "test_gpu_loops.py", "test_run_command.py", "test_ranks.py", "test_faults_processes.py",
-    "test_lightning.py", "test_real_causes.py", "test_docs.py", "test_other_trainers.py", "test_race.py",
-    "test_real_facts.py", "test_gpu_sound_loops.py", "test_gpu_ranks.py", "test_gpu_trainers.py", "test_stalls.py",
-    "test_memory.py", "test_log_to.py",
+    "test_run_command.py", "test_faults_hooks.py", "test_prove.py", "test_gpu_loops.py", "test_fix.py",
+    "test_bisect.py", "test_faults_interruptions.py", "test_bisect_packages.py", "test_prove_patch.py",
+    "test_sharded.py", "test_turns.py", "test_real_waste.py", "test_remedies.py", "test_ranks.py",
+    "test_faults_processes.py", "test_lightning.py", "test_real_causes.py", "test_docs.py", "test_other_trainers.py",
+    "test_race.py", "test_real_facts.py", "test_gpu_sound_loops.py", "test_gpu_ranks.py", "test_gpu_trainers.py",
+    "test_stalls.py", "test_memory.py", "test_log_to.py",
 )  # fmt: skip
 # These diagnose real jobs by the wall clock, which a burst of other work can upset. Tests of safety get one try.
 WALL_CLOCK_FILES = (

@@ -9,7 +9,7 @@ import click
 import pytest
 import torch
 from built import build, every, spend
-from built_parts import FORWARD, LIGHTNING_LOOP, MODULE, REST, START_WORKERS, library
+from built_parts import DATA, FORWARD, LIGHTNING_LOOP, MODULE, REST, START_WORKERS, library
 from helpers import causes, write_script
 
 import torchwhy
@@ -147,3 +147,10 @@ def test_a_recording_lists_what_is_installed_and_its_report_does_not():
     packages = recording.result.observations["packages"]
     assert packages["torch"].version == torch.__version__ and "yaml" in packages["pyyaml"].modules
     assert "import-linter" in packages and "import-linter" not in formats.render([recording.result], "json")
+
+
+def test_a_phase_whose_lines_were_too_quick_to_be_sampled_took_no_time():
+    roles = {"line_roles": [("", 0, "/job/train.py", "<module>", 9, "data")]}
+    base, new = build(model_ms=50, signs=roles), build(spend(DATA, 30, "x = make()"), model_ms=50, signs=roles)
+    comparison = torchwhy.diff(base, new)
+    assert comparison.phases["data"].base_s == 0 and comparison.findings[0].grade == "measured"

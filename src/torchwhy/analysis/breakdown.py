@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..model import PHASES, Frame, Location, Part, Run, Span, Steady, Timing, Window
 from ..model.code import Code
 from ..model.run import EVALUATION_PHASES
-from ..probe.schema import SpanName
+from ..probe.schema import Observation, SpanName
 from . import warmup
 from .ledger import Slice, grouped, hottest_line, ledger, seconds
 
@@ -18,6 +18,7 @@ from .ledger import Slice, grouped, hottest_line, ledger, seconds
 _MACHINERY = re.compile(r"torch/(_tensor|autograd/|optim/|_compile|utils/data/dataloader)|(pytorch_)?lightning|tqdm/")
 _MACHINERY_PHASES = ("data", "transfer", "backward", "optimizer")
 _REST = "outside your code"
+_HITS_TO_MISS_NOTHING = 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,13 @@ class Side:
     def in_step(self) -> list[Slice]:
         return [piece for piece in self.slices if is_in_step(piece)]
 
+    @cached_property
+    def phases_seen(self) -> set[str]:
+        """A plain loop's line may have a phase, and be too quick to be sampled."""
+        is_sampled = sum(piece.hits for piece in self.in_step) >= _HITS_TO_MISS_NOTHING
+        roles = self.run.observations.get(Observation.LINE_ROLES, ()) if is_sampled else ()
+        return {*self.run.phases, *(role for *_, role in roles)}
+
     def per_step(self, slices: Sequence[Slice]) -> float:
         return seconds(filter(is_in_step, slices)) / self.steady.steps
 
@@ -51,7 +59,7 @@ class Side:
         """None where the run never showed the phase. A run that saved only at its end is known to spend none."""
         pieces = self.in_phase(phase)
         # Another profiler's table may just have lost the row.
-        if phase not in self.run.phases or (self.run.imported and not pieces):
+        if phase not in self.phases_seen or (self.run.imported and not pieces):
             return None
         return self.per_step(pieces)
 

@@ -64,7 +64,9 @@ class Bisector:
         else:
             raise TorchwhyError("Give the command to time at the end, as in: -- python train.py")
         if self._good.run and self._bad.run and self._good.run.command[1:] != self._bad.run.command[1:]:
-            self._notes.append("The recordings' arguments differ, but both sides are run with one command.")
+            self._notes.append(
+                "The recordings' arguments differ, but both sides run one command: BAD's, or the one given."
+            )
         with working_in(self.variant.directory):
             unsynced = replace(self.variant, environment={**self.variant.environment, **_NO_SYNC})
             self._grounds = grounds(self._good, self._bad, unsynced)

@@ -2,8 +2,10 @@
 
 import math
 import os
+import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..errors import TorchwhyError
@@ -17,7 +19,8 @@ from . import interpreter
 from .points import Narrower, Point, Stretch, Suspect, Unusable
 from .worktree import Worktree
 
-SHORT = 10
+_SHORT = 10
+_SUBJECT = 24
 _PACKAGE_LISTS = (":(top,glob)**/requirements*.txt", ":(top,glob)**/*.lock", ":(top,glob)**/pylock*.toml")
 
 
@@ -30,7 +33,7 @@ class Commits:
         self.notes: list[str] = []
         for commit in (good, bad):
             if self._git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{commit}^{{commit}}") != commit:
-                raise TorchwhyError(f"The repository in {top} has no commit {commit[:SHORT]}.")
+                raise TorchwhyError(f"The repository in {top} has no commit {commit[:_SHORT]}.")
         start = self._git("merge-base", good, bad)
         if not start:
             raise TorchwhyError("The two revisions have no history in common here. Is the clone shallow?")
@@ -44,6 +47,8 @@ class Commits:
                 f"{lists.splitlines()[0]} differs too, but every commit runs with the packages that you have now. "
                 "To search those, give its two versions as GOOD and BAD."
             )
+        if good == bad:
+            self.notes.append("GOOD and BAD are the same commit.")
         self._python = interpreter.ask(interpreter.python_of(variant.command))
         self.notes += [
             f"{name} is installed as a copy of this project, which is the same at every commit. Install it with -e."
@@ -68,8 +73,8 @@ class Commits:
 
     def plan(self) -> str:
         return (
-            f"It will search {counted(len(self._line) - 1, 'commit')}, in temporary work trees with links to the files "
-            "that git does not track. Nothing will be installed."
+            f"It will search {counted(len(self._line) - 1, 'commit')}, and the branch of any merge at fault, in "
+            "temporary work trees with links to the files that git does not track. That installs nothing."
         )
 
     def expected_tries(self) -> int:
@@ -79,7 +84,7 @@ class Commits:
         paths = (Path(os.path.abspath(self._variant.directory / word)) for word in self._variant.command)
         named = [path for path in paths if os.path.isfile(path) and path.suffix in (".py", ".sh")]
         self._worktrees = [Worktree(self._top, scratch / f"tree-{slot}", named) for slot in range(2)]
-        good, bad = _point(self._line[0]), _point(self._line[-1])
+        good, bad = self._points([self._line[0], self._line[-1]])
         return good, bad if bad.key != good.key else replace(bad, name=f"{bad.name} again")
 
     def variant(self, state: str, slot: int) -> Variant:
@@ -87,7 +92,7 @@ class Commits:
         try:
             tree.check_out(state)
         except GitFailed as error:
-            raise Unusable(f"{state[:SHORT]} cannot be checked out: {error}.") from None
+            raise Unusable(f"{state[:_SHORT]} cannot be checked out: {error}.") from None
 
         def moved(path: Path) -> Path:
             return tree.top / path.relative_to(self._top)
@@ -126,7 +131,7 @@ class Commits:
         return self._along(self._line, narrower, gap) if len(self._line) > 1 else iter(())
 
     def _along(self, line: list[str], narrower: Narrower, gap: float) -> Iterator[Suspect]:
-        for stretch in narrower.narrow(list(map(_point, line)), gap):
+        for stretch in narrower.narrow(self._points(line), gap):
             good, bad = line[stretch.first], line[stretch.last]
             untested = tuple(line[stretch.first + 1 : stretch.last])
             is_missing = good in self._only_goods and not untested
@@ -142,9 +147,15 @@ class Commits:
         good, bad = stretch.good.state(), stretch.bad.state()
         for tip in self._git("rev-parse", f"{bad}^@").split():
             start = self._git("merge-base", good, tip)
-            if start not in ("", tip) and narrower.is_slower(_point(start), _point(tip), stretch.gap):
+            if start in ("", tip):
+                continue
+            first, last = self._points([start, tip])
+            if narrower.is_slower(first, last, stretch.gap):
                 yield from self._along(self._between(start, tip), narrower, stretch.gap)
 
-
-def _point(commit: str) -> Point[str]:
-    return Point(commit, commit[:SHORT], lambda: commit)
+    def _points(self, commits: list[str]) -> list[Point[str]]:
+        words = ("log", "--no-walk=unsorted", "--stdin", "--no-show-signature", "-z", "--format=%H %s")
+        rows = git(self._top, *words, given="\n".join(commits).encode()).decode(errors="replace").split("\0")
+        subjects = {commit: mask_text(subject) for commit, _, subject in (row.partition(" ") for row in rows)}
+        names = (f'{one[:_SHORT]} "{textwrap.shorten(subjects[one], _SUBJECT, placeholder="…")}"' for one in commits)
+        return [Point(one, name, partial(str, one)) for one, name in zip(commits, names, strict=True)]

@@ -118,7 +118,9 @@ class Index:
         command, given = [uv.find_uv_bin(), "pip", *words, *options], "\n".join(lines).encode()
         done = subprocess.run(command, input=given, env=environment, capture_output=True)
         if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split()).removeprefix("error: ")
+            said = (
+                " ".join(done.stderr.decode(errors="replace").split()).removeprefix("error: ").replace(" cause: ", ": ")
+            )
             raise (NoSolution if done.returncode == _NO_SOLUTION else Unusable)(mask_text(said)[:400])
 
 

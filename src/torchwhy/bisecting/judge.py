@@ -1,6 +1,7 @@
 """Run the points of a search against each other, and keep what is measured in its journal."""
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -114,7 +115,8 @@ class Judge(Generic[State]):
             except RerunFailed as error:
                 if error.label != point.name:
                     raise TorchwhyError(f"{error} It ran before, so the search cannot rely on it.") from None
-                self._journal.failures[point.key] = str(error)
+                # Its log is named from here, since the report may be shared.
+                self._journal.failures[point.key] = str(error).replace(f"{Path.cwd()}{os.sep}", "")
                 self._save()
         raise Unusable(self._journal.failures[point.key])
 

@@ -86,6 +86,8 @@ def _entries(lock: Table, python: Interpreter) -> Iterator[_Entry]:
     elif "version" in lock:  # uv
         needed = _reached(lock["package"], python)
         for one in lock["package"]:
+            if one["source"].keys() & {"editable", "virtual"}:  # The project itself.
+                continue
             fits = any(map(is_for_here, one.get("resolution-markers", [""])))
             yield _Entry(one["name"], _version(one, one["source"]), one in needed, one["source"].get("registry"), fits)
     else:

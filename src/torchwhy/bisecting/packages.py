@@ -140,8 +140,9 @@ class Packages:
     def _moved(self, point: Point[Environment], group: Group) -> Point[Environment]:
         bad = self._bad.state()
         kept = {name: one for name, one in point.state().items() if name not in group}
-        name = ", ".join(f"{name} {bad[name].identity}" if name in bad else f"no {name}" for name in group)
-        return _point({**kept, **{name: bad[name] for name in group if name in bad}}, name)
+        others = len(groups.changed(self._good.state(), point.state()))
+        name = ", ".join(_named(one, bad) for one in group) + (f" and {others} more of BAD's" if others else "")
+        return _point({**kept, **{one: bad[one] for one in group if one in bad}}, name)
 
     def _among_releases(self, stretch: Stretch[Environment], group: Group, narrower: Narrower) -> Iterator[Suspect]:
         before, after = stretch.good.state(), stretch.bad.state()
@@ -150,10 +151,7 @@ class Packages:
         releases: list[str] | None = None
         if ends[0] and ends[1] and ends[0].is_release and ends[1].is_release:
             releases = self._index.releases_between(name, ends[0].version, ends[1].version)
-        good, bad = (
-            replace(point, name=f"{name} {end.identity}" if end else f"no {name}")
-            for point, end in zip((stretch.good, stretch.bad), ends, strict=True)
-        )
+        good, bad = (replace(end, name=_named(name, end.state())) for end in (stretch.good, stretch.bad))
         line = [good, *(self._at_release(stretch, name, release, group) for release in releases or ()), bad]
         for found in narrower.narrow(line, stretch.gap):
             untested = None if releases is None else tuple(releases[found.first : found.last - 1])
@@ -162,11 +160,16 @@ class Packages:
     def _at_release(self, stretch: Stretch[Environment], name: str, release: str, group: Group) -> Point[Environment]:
         """If it does not run with what it says that it needs, the rest of its group are tried at BAD's versions."""
 
-        def point(end: Point[Environment], otherwise: Point[Environment] | None) -> Point[Environment]:
+        def point(
+            end: Point[Environment], label: str, otherwise: Point[Environment] | None = None
+        ) -> Point[Environment]:
             state = cache(partial(self._with_release, end.state(), Requirement(f"{name}=={release}"), group))
-            return Point(f"{end.key} {name}=={release}", f"{name} {release}", state, otherwise)
+            return Point(f"{end.key} {name}=={release}", label, state, otherwise)
 
-        return point(stretch.good, point(stretch.bad, None) if group[1:] else None)
+        mates = ", ".join(_named(one, self._bad.state()) for one in group if one != name)
+        return point(
+            stretch.good, f"{name} {release}", point(stretch.bad, f"{name} {release} with {mates}") if mates else None
+        )
 
     def _with_release(self, around: Environment, release: Requirement, group: Group) -> Environment:
         """The others of its group move as far as it needs, and what it needs and nobody has is added."""
@@ -187,6 +190,10 @@ class Packages:
             found = next((one for one in at_hand if one.satisfies(pin)), None)
             environment[pin.name] = found or self._resolver.known(self._index.install(pin))
         return environment
+
+
+def _named(name: str, environment: Environment) -> str:
+    return f"{name} {environment[name].identity}" if name in environment else f"the lack of {name}"
 
 
 def _culprit(name: str, before: Environment, after: Environment, untested: tuple[str, ...] | None) -> Culprit:
@@ -212,4 +219,4 @@ def _point(environment: Environment, name: str) -> Point[Environment]:
 
 
 def _version_of(requirement: Requirement) -> str:
-    return pinned(requirement) or mask_text(requirement.url or str(requirement.specifier) or "at its newest")
+    return pinned(requirement) or mask_text(requirement.url or str(requirement.specifier) or "(newest)")

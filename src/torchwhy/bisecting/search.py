@@ -22,6 +22,9 @@ _LEAST_SHARE = 0.25
 # If the first pass ends at a step that is no slower, one of its verdicts was wrong. The second measures each further.
 _PAIRS_IN_EACH_PASS = (1, 3)
 _DIAGNOSES = 2
+# Factors by which single recordings may miss the measured gap.
+_NEAR_THE_GAP = 1.6
+_FAR_FROM_THE_GAP = 2.5
 
 
 class Search:
@@ -59,7 +62,8 @@ class Search:
         try:
             placed = self._judge.place(good, point, gap, self._fewest_pairs)
         except Unusable as error:
-            self._note((point.key, ""), Skipped(point.name, str(error)))
+            if point.otherwise is None:
+                self._note((point.key, ""), Skipped(point.name, str(error)))
             return None
         self._note((point.key, good.key), Tried(point.name, good.name, *placed.ratio, placed.place))
         return placed
@@ -114,15 +118,28 @@ class Search:
         )
 
     def _diagnosis(self, good: Point[Any], bad: Point[Any], ratio: Ratio) -> Comparison | None:
-        """From one recording of each, which are made again if they do not show about the measured gap."""
+        """From one recording of each. They are made again if they do not show about the measured gap."""
+        best: tuple[float, Run, Run] | None = None
         try:
             for base, new in self._recordings(good, bad):
-                if 1 / 2 < math.log(_overall_s(new) / _overall_s(base)) / math.log(ratio.median) < 2:
-                    return _compared(base, new, ratio)
-            self.warnings.append(f"Single recordings did not show the gap of {bad.name}, so it has no diagnosis.")
-        except RerunFailed as error:
-            self.warnings.append(f"There is no diagnosis: {error}")
-        return None
+                share = math.log(_overall_s(new) / _overall_s(base)) / math.log(ratio.median)
+                error = max(share, 1 / share) if share > 0 else math.inf
+                best = best if best and best[0] < error else (error, base, new)
+                if error < _NEAR_THE_GAP:
+                    break
+        except RerunFailed as failure:
+            self.warnings.append(f"There is no diagnosis: {failure}")
+            return None
+        assert best
+        error, base, new = best
+        if error >= _NEAR_THE_GAP:
+            shown = (
+                f"The recordings for the diagnosis of {bad.name} differ by {_overall_s(new) / _overall_s(base):.2f}×"
+            )
+            self.warnings.append(
+                f"{shown}, so {'its shares are rough' if error < _FAR_FROM_THE_GAP else 'it is left out'}."
+            )
+        return _compared(base, new, ratio) if error < _FAR_FROM_THE_GAP else None
 
     def _recordings(self, good: Point[Any], bad: Point[Any]) -> Iterator[tuple[Run, Run]]:
         for number in range(_DIAGNOSES):
@@ -144,6 +161,5 @@ def _overall_s(run: Run) -> float:
 
 def _compared(base: Run, new: Run, ratio: Ratio) -> Comparison:
     """The gap is known to be real. If it is in the steps, it is explained even if it is small for two single runs."""
-    comparison = compare(base, new)
-    is_in_steps = comparison.ratio > math.sqrt(ratio.median)
-    return compare(base, new, is_slower=True) if is_in_steps and comparison.verdict != "slower" else comparison
+    in_steps = side("NEW", new).steady.step_s / side("BASE", base).steady.step_s
+    return compare(base, new, is_slower=in_steps > math.sqrt(ratio.median))

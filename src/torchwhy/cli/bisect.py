@@ -49,7 +49,7 @@ def bisect(
     runs, run_s = bisector.expected_runs(), bisector.expected_run_s()
     notice(
         f"{bisector.plan()} That is about {runs} short runs: {roughly(runs * run_s)} if each takes {run_s:.0f} s, "
-        "and up to five times as many on a GPU or with several ranks."
+        "more on a noisy machine or with several culprits, and five times as many on a GPU or with several ranks."
     )
     for text in bisector.notes:
         complain(text)

@@ -231,7 +231,8 @@ class Bench:
     def _in_runs(
         self, base: Variant, new: Variant, job: RecordedJob, planned: Plan, go_on: Callable[[Measurement], bool] | None
     ) -> Measurement:
-        started, order = itertools.count(1), [False] * planned.blocks_a_run
+        # Named variants are those of a search, whose runs go by the numbers of their logs.
+        started, order = itertools.count(self.runs + 1 if new.name else 1), [False] * planned.blocks_a_run
         blocks = Blocks(planned.warm_up, planned.steps, order, (), planned.turn, planned.without_compiling)
         sides = {
             False: (base.name or "The run without the change", base),

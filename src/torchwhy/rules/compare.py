@@ -130,7 +130,7 @@ def _compare(base: Side, new: Side, pair_ratios: Sequence[float], is_slower: boo
         settings=tuple(settings.by_relevance(changes, gap.growth, slow.run)),
         findings=tuple(findings),
         unexplained_s=max(0.0, gap.seconds - explained) if gap.real else None,
-        warnings=(*_drift(gap), *_warnings(base.run, new.run, phases, unchecked)),
+        warnings=(*_drift(gap, may_be_the_machine=not is_slower), *_warnings(base.run, new.run, phases, unchecked)),
         rows=tuple(imported.changed_rows(base.run, new.run)),
         scaling=scaling.scaling(base.run, new.run, ratio, differences),
         packages=tuple(packages.changes(base, new)),
@@ -154,11 +154,13 @@ def _with_those_apart(in_step: Sequence[Finding], only_in_new: Sequence[Finding]
     return [*larger, *in_step, *(one for one in apart if one not in larger)]
 
 
-def _drift(gap: Gap) -> Iterator[str]:
+def _drift(gap: Gap, may_be_the_machine: bool) -> Iterator[str]:
     more_work_s = sum(gap.slow.run.device_work.values()) - sum(gap.fast.run.device_work.values())
     if gap.real and gap.fast.run.device_work and more_work_s > gap.seconds / 2:
         yield f"In the slower run the GPU itself is busy for {duration(more_work_s)} more in a step."
-    elif gap.real and not gap.work and (gap.drift - 1) * gap.fast.steady.step_s > gap.seconds / 2:
+    elif (
+        may_be_the_machine and gap.real and not gap.work and (gap.drift - 1) * gap.fast.steady.step_s > gap.seconds / 2
+    ):
         yield (
             f"Every phase takes at least {percent(gap.drift - 1)} longer in the slower run, "
             "as it would on a slower or busier machine."

@@ -51,15 +51,23 @@ def _name(culprit: Culprit, version: str | None) -> str:
 
 def _answer(culprit: Culprit) -> Iterator[Block]:
     what, against = _step(culprit)
-    yield Verdict(
-        [[f"{what} made it slower.", f"Training takes {_times(culprit.ratio, culprit.interval, against)}."]], True
-    )
+    times, diagnosis = _times(culprit.ratio, culprit.interval, against), culprit.diagnosis
+    if diagnosis is None or diagnosis.comparable:
+        yield Verdict([[f"{what} made it slower.", f"Training takes {times}."]], bold=True)
+    else:
+        sample = diagnosis.per_sample
+        each = (
+            [f"A sample takes {sample.new_s / sample.base_s:.2f}× as long."]
+            if sample and sample.base_s and sample.new_s
+            else []
+        )
+        yield Verdict([[f"{what} changed the work in a step.", f"A step takes {times}.", *each]], bold=True)
     if culprit.subject:
-        yield f"{_name(culprit, culprit.good if culprit.is_missing else culprit.bad)} is: {culprit.subject}"
+        yield f"{'The last of them' if culprit.untested else 'Its subject'} is: {culprit.subject}"
     if culprit.untested:
         names = [one if culprit.package else one[:_SHORT_COMMIT] for one in culprit.untested]
         listed = ", ".join(names) if len(names) <= _MOST_NAMED else f"the {len(names)} from {names[0]} to {names[-1]}"
-        yield f"It may have begun in one between them, which the search could not settle: {listed}."
+        yield f"It may have begun earlier, in one that was skipped or stayed unclear: {listed}."
     elif culprit.untested is None and culprit.good and culprit.bad:
         yield "No index lists what lies between the two, so that was not searched."
     if culprit.together:

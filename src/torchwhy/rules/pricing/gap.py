@@ -125,7 +125,7 @@ def _finding(rule: Rule, offer: Claim, gap: Gap, cost: float | None) -> Finding:
     certain = not offer.suspected
     if cost is not None and not gap.slow.run.imported:  # Another profiler's findings have been graded already.
         certain = certain and is_certain(rule, offer, gap.slow.run)
-    for phase in offer.growth.keys() - gap.fast.run.phases.keys():
+    for phase in offer.growth.keys() - gap.fast.phases_seen:
         # The faster run may have had the same cost inside another phase, if it has room for it there.
         room = sum(gap.fast.phase_s(host) or 0.0 for host in (("forward", "other") if phase == "data" else ("other",)))
         certain = certain and room < (cost or 0.0) / 2
