@@ -58,10 +58,11 @@ def search(kind, seed):
         sys.exit(done.stderr.decode())
     found = json.loads(done.stdout)
     is_right = found["culprit"] == right and len(found["culprits"]) <= 1
+    low, high = found["interval"]
     outcome = "right" if is_right else f"WRONG, {found['culprits']}"[:300]
-    causes = [finding["cause"] for finding in found["findings"]]
+    causes = [finding["cause"] for finding in found["findings"]] or found["warnings"]
     print(
-        f"{kind} {seed}: {outcome}, ratio {found['ratio']:.2f}, "
+        f"{kind} {seed}: {outcome}, ratio {found['ratio']:.2f} ({low:.2f} to {high:.2f}), "
         f"{found['runs']} runs, {len(found['skipped'])} skipped, {time.monotonic() - began:.0f} s, {causes}",
         flush=True,
     )

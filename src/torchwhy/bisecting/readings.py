@@ -17,13 +17,13 @@ LEAST_GAP = math.log(1.05)
 # One process may be some percent slower than the next, in all its blocks. A smaller gap than this needs more of them.
 _BEYOND_LUCK = math.log(1.15)
 # Of the gap.
-_NEAR_AN_END = 1 / 3
+_NEAR_AN_END = 0.25
 _CLEAR_OF_AN_END = 0.15
 _LEAST_LUCK = 0.015
 _STANDARD_ERRORS = 2.5
 _MOST_RATIOS = 72
 _MOST_PAIRS = 20
-_UNEVEN = 1.2
+_UNEVEN = 1.3
 
 
 class Reading(NamedTuple):
@@ -85,12 +85,11 @@ def gap_verdict(seen: Reading) -> Verdict | None:
 
 def place(seen: Reading, gap: float, fewest_pairs: int) -> Place | None:
     """Where a point lies between the ends of a stretch. None while it has to be measured further."""
-    low, high = (math.log(end) / gap for end in seen.ratio.interval)
-    near = 0.5 if seen.is_last else _NEAR_AN_END
+    median, low, high = (math.log(one) / gap for one in (seen.ratio.median, *seen.ratio.interval))
     if seen.pairs < max(fewest_pairs, 1 if gap > _BEYOND_LUCK else 2) and not seen.is_last:
         return None
     if low > _CLEAR_OF_AN_END and high < 1 - _CLEAR_OF_AN_END and (seen.is_last or seen.pairs >= 2):
         return "between"
-    if high < near or low > 1 - near:
-        return "fast" if high < near else "slow"
+    if (high < 0.5 or low > 0.5) and (seen.is_last or not _NEAR_AN_END < median < 1 - _NEAR_AN_END):
+        return "fast" if high < 0.5 else "slow"
     return "unclear" if seen.is_last else None

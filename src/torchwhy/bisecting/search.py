@@ -1,7 +1,8 @@
 """Confirm the gap, narrow it down, confirm the culprit, and diagnose it."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -24,7 +25,7 @@ _PAIRS_IN_EACH_PASS = (1, 3)
 _DIAGNOSES = 2
 # Factors by which single recordings may miss the measured gap.
 _NEAR_THE_GAP = 1.6
-_FAR_FROM_THE_GAP = 2.5
+_FAR_FROM_THE_GAP = 3.0
 
 
 class Search:
@@ -119,19 +120,23 @@ class Search:
 
     def _diagnosis(self, good: Point[Any], bad: Point[Any], ratio: Ratio) -> Comparison | None:
         """From one recording of each. They are made again if they do not show about the measured gap."""
-        best: tuple[float, Run, Run] | None = None
-        try:
-            for base, new in self._recordings(good, bad):
-                share = math.log(_overall_s(new) / _overall_s(base)) / math.log(ratio.median)
-                error = max(share, 1 / share) if share > 0 else math.inf
-                best = best if best and best[0] < error else (error, base, new)
-                if error < _NEAR_THE_GAP:
-                    break
-        except RerunFailed as failure:
-            self.warnings.append(f"There is no diagnosis: {failure}")
-            return None
-        assert best
-        error, base, new = best
+
+        def error_of(pair: tuple[Run, Run]) -> float:
+            share = math.log(_overall_s(pair[1]) / _overall_s(pair[0])) / math.log(ratio.median)
+            return max(share, 1 / share) if share > 0 else math.inf
+
+        bases: list[Run] = []
+        news: list[Run] = []
+        for number in range(_DIAGNOSES):
+            try:
+                for runs, point in ((bases, good), (news, bad)):
+                    runs.append(self._recorded(point, f"diagnosis {number} of {bad.key}"))
+            except RerunFailed as failure:
+                self.warnings.append(f"There is no diagnosis: {failure}")
+                return None
+            base, new = min(itertools.product(bases, news), key=error_of)
+            if (error := error_of((base, new))) < _NEAR_THE_GAP:
+                break
         if error >= _NEAR_THE_GAP:
             shown = (
                 f"The recordings for the diagnosis of {bad.name} differ by {_overall_s(new) / _overall_s(base):.2f}×"
@@ -139,13 +144,7 @@ class Search:
             self.warnings.append(
                 f"{shown}, so {'its shares are rough' if error < _FAR_FROM_THE_GAP else 'it is left out'}."
             )
-        return _compared(base, new, ratio) if error < _FAR_FROM_THE_GAP else None
-
-    def _recordings(self, good: Point[Any], bad: Point[Any]) -> Iterator[tuple[Run, Run]]:
-        for number in range(_DIAGNOSES):
-            occasion = f"diagnosis {number} of {bad.key}"
-            base, new = (self._recorded(point, occasion) for point in (good, bad))
-            yield base, new
+        return _compared(base, new) if error < _FAR_FROM_THE_GAP else None
 
     def _recorded(self, point: Point[Any], occasion: str = "") -> Run:
         run = replace(self._judge.record(point, occasion), name=point.name)
@@ -159,7 +158,7 @@ def _overall_s(run: Run) -> float:
     return steady.seconds / steady.steps
 
 
-def _compared(base: Run, new: Run, ratio: Ratio) -> Comparison:
+def _compared(base: Run, new: Run) -> Comparison:
     """The gap is known to be real. If it is in the steps, it is explained even if it is small for two single runs."""
     in_steps = side("NEW", new).steady.step_s / side("BASE", base).steady.step_s
-    return compare(base, new, is_slower=in_steps > math.sqrt(ratio.median))
+    return compare(base, new, is_slower=in_steps > math.sqrt(_overall_s(new) / _overall_s(base)))
