@@ -10,7 +10,7 @@ from helpers import QUICK, Clock
 from torchwhy.probe import records, timeline
 from torchwhy.probe.inspection import inspection
 from torchwhy.probe.sampler import Sampler
-from torchwhy.readers.recording.process_file import _Reader
+from torchwhy.readers.recording.process_file import Reader
 
 pytest.register_assert_rewrite("gpu.checks")
 
@@ -24,7 +24,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The tests' workers are other programs to one another, so `busy-machine` would come and go among the findings of every
 # real job. Recordings are therefore read as from a machine that does not say how busy it is.
-READ_WINDOW = _Reader._read_window
+READ_WINDOW = Reader._read_window
 
 
 def read_without_load(reader, record):
@@ -32,7 +32,7 @@ def read_without_load(reader, record):
     READ_WINDOW(reader, record)
 
 
-_Reader._read_window = read_without_load
+Reader._read_window = read_without_load
 # Nor may a slow machine cut short an inspection that a test expects whole.
 inspection._MOST_ADDED_S = 600.0
 
@@ -85,7 +85,7 @@ def no_hook_leaks():
 
 @pytest.fixture
 def real_load(monkeypatch):
-    monkeypatch.setattr(_Reader, "_read_window", READ_WINDOW)
+    monkeypatch.setattr(Reader, "_read_window", READ_WINDOW)
 
 
 @pytest.fixture

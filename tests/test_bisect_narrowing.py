@@ -6,7 +6,7 @@ import random
 import pytest
 from built import build
 
-from torchwhy.bisecting import readings
+from torchwhy.bisecting import estimates
 from torchwhy.bisecting.narrowing import Narrowing, Placed
 from torchwhy.bisecting.points import Point
 from torchwhy.experiment.job import RecordedJob
@@ -23,7 +23,7 @@ def pair(chance, ratio, blocks=12):
 
 def until_clear(chance, ratio, verdict, blocks=12):
     times = []
-    while not ((seen := readings.reading(times, 1)) and verdict(seen)):
+    while not ((seen := estimates.estimate(times, 1)) and verdict(seen)):
         times.append(pair(chance, ratio, blocks))
     return verdict(seen), seen
 
@@ -37,7 +37,7 @@ def search(costs, seed=0, first=(), gap=None):
         if costs[point.state()] is None:
             return None
         ratio = costs[point.state()] / costs[good.state()]
-        place, seen = until_clear(chance, ratio, lambda seen: readings.place(seen, gap, 1))
+        place, seen = until_clear(chance, ratio, lambda seen: estimates.place(seen, gap, 1))
         return Placed(place, seen.ratio)
 
     line = [Point(str(index), str(index), lambda index=index: index) for index in range(len(costs))]
@@ -78,27 +78,27 @@ def test_a_long_run_of_broken_ones_is_given_up():
 
 @pytest.mark.parametrize("blocks", [1, 12])
 def test_no_gap_is_seen_where_there_is_none(blocks):
-    verdicts = [until_clear(random.Random(seed), 1.0, readings.gap_verdict, blocks)[0] for seed in range(300)]
+    verdicts = [until_clear(random.Random(seed), 1.0, estimates.gap_verdict, blocks)[0] for seed in range(300)]
     assert set(verdicts) <= {"same", "inconclusive"} and verdicts.count("same") > 270
 
 
 @pytest.mark.parametrize(("ratio", "verdict", "pairs"), [(1.3, "slower", 2), (1.1, "slower", 4), (0.7, "faster", 2)])
 def test_a_small_gap_takes_more_processes(ratio, verdict, pairs):
-    found, seen = until_clear(random.Random(0), ratio, readings.gap_verdict)
+    found, seen = until_clear(random.Random(0), ratio, estimates.gap_verdict)
     assert (found, seen.pairs) == (verdict, pairs)
 
 
 def test_an_unclear_try_is_measured_further_and_never_guessed():
     wild = ([1.0] * 12, [0.8, 1.6] * 6)
-    places = [readings.place(readings.reading([wild] * pairs, 1), GAP, 1) for pairs in range(1, 7)]
+    places = [estimates.place(estimates.estimate([wild] * pairs, 1), GAP, 1) for pairs in range(1, 7)]
     assert places == [None] * 5 + ["unclear"]
 
 
 def test_a_cost_that_is_in_few_blocks_is_not_lost_in_their_median():
     rare, calm = ([1.0] * 12, [1.0, 1.0, 1.0, 2.2] * 3), ([1.0] * 12, [1.0] * 12)
-    assert readings.blocks_to_join([rare, calm]) == readings.blocks_to_join([calm, calm]) == 1
-    seen = readings.reading([rare, rare], readings.blocks_to_join([rare, rare]))
-    assert readings.gap_verdict(seen) == "slower" and 1.25 < seen.ratio.median < 1.45
+    assert estimates.blocks_to_join([rare, calm]) == estimates.blocks_to_join([calm, calm]) == 1
+    seen = estimates.estimate([rare, rare], estimates.blocks_to_join([rare, rare]))
+    assert estimates.gap_verdict(seen) == "slower" and 1.25 < seen.ratio.median < 1.45
 
 
 @pytest.mark.parametrize("available", [12, 20, 37, 100, math.inf])

@@ -12,8 +12,8 @@ from searching import Searching, planted
 
 from torchwhy import TorchwhyError
 from torchwhy.bisecting import interpreter
+from torchwhy.bisecting.asked_for import read_wanted
 from torchwhy.bisecting.distributions import installed_in
-from torchwhy.bisecting.reading import read_wanted
 from torchwhy.bisecting.sides import read_side
 
 COSTS = """

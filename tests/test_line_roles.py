@@ -20,7 +20,7 @@ import torchwhy
 from torchwhy.model import Frame, Sample, SlowStep, Span, Timing, Window
 from torchwhy.probe.turn import trace
 from torchwhy.readers.recording.line_roles import with_roles
-from torchwhy.readers.recording.process_file import Process
+from torchwhy.readers.recording.process import Process
 
 TABLE = torch.arange(240.0).view(60, 4) / 240
 

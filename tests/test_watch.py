@@ -128,9 +128,9 @@ def test_a_long_run_has_short_windows_on_disk_and_few_in_its_report(clock):
 
 def test_a_growing_file_is_read_once_and_gives_what_a_fresh_read_does(slows_down, monkeypatch):
     (file,) = slows_down.glob("process-*")
-    whole, taken, take = file.read_bytes(), [], process_file._Reader._take
+    whole, taken, take = file.read_bytes(), [], process_file.Reader._take
     fresh = readers.read_part(slows_down, LastPart(20))
-    monkeypatch.setattr(process_file._Reader, "_take", lambda reader, line: (taken.append(line), take(reader, line)))
+    monkeypatch.setattr(process_file.Reader, "_take", lambda reader, line: (taken.append(line), take(reader, line)))
     following = Following(20)
     for part in range(10, 21):  # Most of these cuts are in mid-line.
         file.write_bytes(whole[: len(whole) * part // 20])

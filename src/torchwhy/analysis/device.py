@@ -7,7 +7,7 @@ from statistics import fmean
 from ..model import Run, Window
 from ..model.inspection import Inspection, Line
 from ..model.run import by_phase, span_totals
-from ..probe.schema import Counter, Inspected, Phase
+from ..probe.schema import Awaited, Counter, Inspected, Phase
 from . import warmup
 from .ledger import Slice, grouped, seconds
 
@@ -29,7 +29,7 @@ def with_device_times(run: Run) -> Run:
         return run
     steps = sum(window.steps for window in windows)
     times = {span: timing.seconds / steps for span, timing in span_totals(windows).items()}
-    idle = {span: time for span, time in times.items() if not span.on_device and span.waits_for != "ranks"}
+    idle = {span: time for span, time in times.items() if not span.on_device and span.waits_for != Awaited.RANKS}
     step_s = sum(times.values()) or 1.0
     idle_share, used = sum(idle.values()) / step_s, nvml_figure(windows)
     return replace(

@@ -11,7 +11,7 @@ from ..model.inspection import Line
 from ..model.rank import Lateness, Place
 from ..model.run import Key, span_totals
 from ..probe.records import WAITING_FOR_GIL
-from ..probe.schema import Inspected, Phase
+from ..probe.schema import Awaited, Inspected, Phase
 from . import warmup
 
 _BUSY_WORKER = 0.5
@@ -109,7 +109,7 @@ class Slice:
         """Not a hook or a function written in Python that the pass calls, nor a wait for other ranks or the GIL."""
         if self.span.phase != Phase.BACKWARD or self.span.waits_for or self.state in (WAITING_FOR_GIL, "device"):
             return False
-        return not any(frame.module.startswith("torch/autograd/") for frame in self.stack[: self.site_depth or 0])
+        return not any(frame.in_autograd for frame in self.stack[: self.site_depth or 0])
 
     @property
     def forward_stack(self) -> tuple[Frame, ...]:
@@ -177,7 +177,7 @@ def _with_lateness(slices: list[Slice], run: Run) -> list[Slice]:
         return slices
     # A late rank loses the time in its work, and ranks that are late in turn lose it in their waits.
     in_turn = not run.lateness.ranks
-    candidates = [piece for piece in slices if (piece.span.waits_for == "ranks") == in_turn]
+    candidates = [piece for piece in slices if (piece.span.waits_for == Awaited.RANKS) == in_turn]
     steps = sum(window.steps for window in warmup.split(run).steady)
     shares = _late_shares(_in_period(candidates, "steady"), run.lateness, steps)
     cut = {piece: shares.get(place_of(piece)) for piece in candidates if piece.period != "outside"}

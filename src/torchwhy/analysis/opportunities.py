@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..model import Opportunity, Run
 from ..model.inspection import Line, Operator
-from ..probe.schema import Phase, Setting, SpanName, Work
+from ..probe.schema import Awaited, Phase, Setting, SpanName, Work
 from .inside import Inside
 from .ledger import Slice, seconds
 
 _LEAST_SHARE = 0.02
-_HAVE_FUSED_KERNELS = {"Adam", "AdamW", "SGD"}
+HAVE_FUSED_KERNELS = {"Adam", "AdamW", "SGD"}
 FIRST_FUSED_ON_A_CPU = (2, 4)
 _SHORTEST_FOR_ATTENTION = 32
 # The compute capability of Ampere.
@@ -22,7 +22,7 @@ def opportunities(run: Run, slices: Sequence[Slice], inside: Inside) -> tuple[Op
         return ()
     steady = [piece for piece in slices if piece.period == "steady" and piece.span.scope == "step"]
     lines = inside.steps.lines
-    working = (piece for piece in steady if piece.span.waits_for != "ranks")
+    working = (piece for piece in steady if piece.span.waits_for != Awaited.RANKS)
     model_s = seconds(piece for piece in working if piece.span.phase in (Phase.FORWARD, Phase.BACKWARD))
     in_model = [line for line in lines if line.backward_s]
     found = [*_fused_optimizer(run, steady, lines), *_in_the_model(run, model_s, in_model)]
@@ -39,7 +39,7 @@ def _fused_optimizer(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -
     sparse = any("sparse" in one.kernel for line in lines for one in line.operators)
     real = "complex" not in str(run.work.get(Work.PARAMETER_DTYPE))
     if has_kernels and real and updates and not sparse and not any(name.startswith("_fused_") for name in names):
-        spans = {name + SpanName.OPTIMIZER_STEP_SUFFIX: name for name in _HAVE_FUSED_KERNELS}
+        spans = {name + SpanName.OPTIMIZER_STEP_SUFFIX: name for name in HAVE_FUSED_KERNELS}
         pieces = [piece for piece in steady if piece.span.name in spans]
         if pieces:
             yield "fused_optimizer=True", f"fused=True in {spans[pieces[0].span.name]}", seconds(pieces)

@@ -14,7 +14,7 @@ from ..model.code import Code
 from ..model.rank import Lateness
 from ..model.run import by_phase, span_totals, summed
 from ..model.units import size
-from ..probe.schema import Counter, Observation, Work
+from ..probe.schema import Awaited, Counter, Observation, Work
 from . import device, growth, warmup
 from .drivers import with_drivers_marked
 from .ledger import grouped, ledger, place_of, seconds
@@ -78,7 +78,7 @@ def _summary_of(run: Run) -> _Summary:
     if not steps:
         return _Summary(rank)
     times = [(span, timing.seconds / steps) for span, timing in span_totals(windows).items()]
-    waits = summed((span.name, time) for span, time in times if span.waits_for == "ranks")
+    waits = summed((span.name, time) for span, time in times if span.waits_for == Awaited.RANKS)
     step_s, waiting_s = sum(time for _, time in times), sum(waits.values())
     phases = by_phase((span.phase, time) for span, time in times)
     first = sum(window.steps for window in warm_up)
@@ -96,7 +96,7 @@ def _summary_of(run: Run) -> _Summary:
 
 
 def _worst_stall_s(windows: Sequence[Window]) -> float:
-    busy = [sum(time.seconds for span, time in one.spans.items() if span.waits_for != "ranks") for one in windows]
+    busy = [sum(time.seconds for span, time in one.spans.items() if span.waits_for != Awaited.RANKS) for one in windows]
     mean_s = sum(busy) / sum(window.steps for window in windows)
     return max(time - mean_s * window.steps for time, window in zip(busy, windows, strict=True))
 
@@ -118,7 +118,9 @@ def _late_ranks(timed: Sequence[_Summary], typical: _Summary) -> list[_Summary]:
 
 
 def _lateness(late: Sequence[_Summary], typical: _Summary, typical_run: Run) -> Lateness:
-    working = (piece for piece in ledger(typical_run) if piece.period == "steady" and piece.span.waits_for != "ranks")
+    working = (
+        piece for piece in ledger(typical_run) if piece.period == "steady" and piece.span.waits_for != Awaited.RANKS
+    )
     waited_s = (typical.rank.waiting_s or 0.0) - (late[0].rank.waiting_s or 0.0)
     return Lateness(
         tuple(one.rank.rank for one in late),

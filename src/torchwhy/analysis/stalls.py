@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..model import Frame, Location
 from ..model.code import Code
-from ..model.rank import numbered
+from ..model.rank import call_of, in_call, numbered
 from ..model.stall import Party, Place, Stall, Thread
 from ..model.units import counted, ending
 from ..probe.schema import Awaited, SpanKind
@@ -16,7 +16,6 @@ from .doing import named
 
 _MOST_CALLERS = 3
 _MOST_NAMED = 4
-_WORKERS_LOOP = "torch/utils/data/_utils/worker.py"
 _IDLE = "waiting to be asked for a batch"
 _UNREAD = "could not be read"
 
@@ -47,12 +46,12 @@ class Waiter(NamedTuple):
     @property
     def _may_reduce_gradients(self) -> bool:
         """From outside there is no span, and DDP's wait leaves no frame. But a rank that is idle in backward waits."""
-        in_backward = bool(self.stack) and self.stack[-1].module.startswith("torch/autograd/")
+        in_backward = bool(self.stack) and self.stack[-1].in_autograd
         return in_backward and self.party.rank is not None and not (self.party.span or self.party.holds_gil)
 
     @property
     def is_worker(self) -> bool:
-        return bool(self.stack) and self.stack[0].module == _WORKERS_LOOP
+        return bool(self.stack) and self.stack[0].in_workers_loop
 
     @property
     def is_idle_worker(self) -> bool:
@@ -88,11 +87,9 @@ class Waiter(NamedTuple):
 
     @property
     def collective(self) -> str:
-        """As in "to reduce gradients" or "in barrier"."""
-        call = self.party.span.partition(" at ")[0].partition("]")[2]
-        if not (self.thread.main and self.party.span.startswith(SpanKind.WAITS_FOR_RANKS)):
-            call = "backward" if self._may_reduce_gradients else self.stack[-1].function
-        return f"{'to' if ' ' in call else 'in'} {call}"
+        if self.thread.main and self.party.span.startswith(SpanKind.WAITS_FOR_RANKS):
+            return in_call(call_of(self.party.span))
+        return in_call("backward" if self._may_reduce_gradients else self.stack[-1].function)
 
 
 def waiters(party: Party) -> list[Waiter]:

@@ -8,14 +8,14 @@ from ..experiment.rerun import Variant
 from ..model import Run
 from .commits import Commits
 from .points import Ground
-from .sides import Side
+from .sides import Given
 
 _EXTRA = (
     "Searching packages needs torchwhy's `bisect` extra, which has uv. In a clone: pipx install --force '.[bisect]'"
 )
 
 
-def grounds(good: Side, bad: Side, variant: Variant) -> list[Ground[Any]]:
+def grounds(good: Given, bad: Given, variant: Variant) -> list[Ground[Any]]:
     """Two recordings may differ in both their packages and their commit. The packages are then searched first."""
     have_packages = all(side.file or side.python or side.run for side in (good, bad))
     if not have_packages:

@@ -15,11 +15,11 @@ from ..experiment.plan import Plan, plan_for_search
 from ..experiment.rerun import RerunFailed, TimedOut, Variant
 from ..model import Run, Verdict
 from ..model.bisection import Ratio
-from . import readings
+from . import estimates
+from .estimates import Estimate
 from .journal import Journal
 from .narrowing import Placed
 from .points import Ground, Point, State, Unusable
-from .readings import Reading
 
 Result = TypeVar("Result")
 
@@ -74,8 +74,8 @@ class Judge(Generic[State]):
         """The first measurement, which also finds out how the others are to be made."""
         key = f"{good.key} {bad.key} gap"
 
-        def is_clear(seen: Reading) -> bool:
-            return readings.gap_verdict(seen) is not None
+        def is_clear(seen: Estimate) -> bool:
+            return estimates.gap_verdict(seen) is not None
 
         try:
             seen = self._measure(key, good, bad, is_clear, sets_joining=True)
@@ -87,20 +87,20 @@ class Judge(Generic[State]):
             self._journal.may_take_turns = False
             self._journal.times.pop(key, None)
             seen = self._measure(key, good, bad, is_clear, sets_joining=True)
-        return readings.gap_verdict(seen) or "inconclusive", seen.ratio
+        return estimates.gap_verdict(seen) or "inconclusive", seen.ratio
 
     def confirm(self, good: Point[State], bad: Point[State], occasion: str) -> tuple[Verdict, Ratio]:
         """In new runs, since those that led the search here may have been luck."""
-        seen = self._measure(f"{good.key} {bad.key} {occasion}", good, bad, lambda it: bool(readings.gap_verdict(it)))
-        return readings.gap_verdict(seen) or "inconclusive", seen.ratio
+        seen = self._measure(f"{good.key} {bad.key} {occasion}", good, bad, lambda it: bool(estimates.gap_verdict(it)))
+        return estimates.gap_verdict(seen) or "inconclusive", seen.ratio
 
     def place(self, good: Point[State], point: Point[State], gap: float, fewest_pairs: int) -> Placed:
         """It raises `Unusable` if the point does not run."""
 
         def placed() -> Placed:
             key = f"{good.key} {point.key}"
-            seen = self._measure(key, good, point, lambda it: bool(readings.place(it, gap, fewest_pairs)))
-            return Placed(readings.place(seen, gap, fewest_pairs) or "unclear", seen.ratio)
+            seen = self._measure(key, good, point, lambda it: bool(estimates.place(it, gap, fewest_pairs)))
+            return Placed(estimates.place(seen, gap, fewest_pairs) or "unclear", seen.ratio)
 
         return self._unless_broken(point, placed)
 
@@ -125,15 +125,15 @@ class Judge(Generic[State]):
         key: str,
         base: Point[State],
         new: Point[State],
-        is_clear: Callable[[Reading], bool],
+        is_clear: Callable[[Estimate], bool],
         sets_joining: bool = False,
-    ) -> Reading:
+    ) -> Estimate:
         times = self._journal.times.setdefault(key, [])
 
-        def clear_reading() -> Reading | None:
+        def clear_estimate() -> Estimate | None:
             if sets_joining:
-                self._joined = readings.blocks_to_join(times)
-            seen = readings.reading(times, self._joined)
+                self._joined = estimates.blocks_to_join(times)
+            seen = estimates.estimate(times, self._joined)
             return seen if seen and is_clear(seen) else None
 
         def go_on(so_far: Measurement) -> bool:
@@ -142,9 +142,9 @@ class Judge(Generic[State]):
             blocks = len(so_far.base_s) // len(so_far.runs)
             times.append((list(so_far.base_s[-blocks:]), list(so_far.new_s[-blocks:])))
             self._save()
-            return clear_reading() is None
+            return clear_estimate() is None
 
-        while (seen := clear_reading()) is None:
+        while (seen := clear_estimate()) is None:
             variants = self._variant(base, 0), self._variant(new, 1)
             self._bench.measure_in_search(*variants, self.job, go_on, self._in_turns)
         return seen

@@ -22,14 +22,14 @@ from ..model.units import counted
 from ..probe.masking import mask_text
 from ..probe.schema import Setting
 from . import groups, interpreter
+from .asked_for import read_wanted
 from .distributions import Environment, installed_in
 from .environments import Environments
 from .groups import Group
 from .index import Index
 from .points import Narrower, Point, Stretch, Suspect, Unusable
-from .reading import read_wanted
 from .resolving import Resolver
-from .sides import Side
+from .sides import Given
 from .wanted import pinned
 
 # Of the gap, in a package's code.
@@ -38,7 +38,7 @@ _USUAL_TRIES_AMONG_RELEASES = 4
 
 
 class Packages:
-    def __init__(self, good: Side, bad: Side, variant: Variant) -> None:
+    def __init__(self, good: Given, bad: Given, variant: Variant) -> None:
         self._variant = variant
         self.notes: list[str] = []
         self._python = interpreter.ask(interpreter.python_of(variant.command))

@@ -3,10 +3,10 @@
 from packaging.requirements import Requirement
 
 from ..errors import TorchwhyError
+from .asked_for import TOOLS
 from .distributions import Distribution, Environment
 from .index import Index
 from .points import Unusable
-from .reading import TOOLS
 from .wanted import Wanted, pinned
 
 

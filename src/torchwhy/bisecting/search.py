@@ -13,10 +13,10 @@ from ..experiment.rerun import RerunFailed
 from ..model import Comparison, Run
 from ..model.bisection import Culprit, Ratio, Skipped, Tried
 from ..rules import compare, side
+from .estimates import LEAST_GAP
 from .judge import Judge
 from .narrowing import Narrowing, Placed
 from .points import Ground, Point, State, Stretch, Suspect, Unusable
-from .readings import LEAST_GAP
 
 # Of the whole gap.
 _LEAST_SHARE = 0.25

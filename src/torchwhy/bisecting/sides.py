@@ -12,7 +12,7 @@ from ..probe import records
 
 
 @dataclass(frozen=True)
-class Side:
+class Given:
     name: str
     """As the user gave it."""
     file: Path | None = None
@@ -21,19 +21,19 @@ class Side:
     commit: str | None = None
 
 
-def read_side(label: str, word: str) -> Side:
+def read_side(label: str, word: str) -> Given:
     path = Path(word).absolute()
     if os.path.isfile(path / records.MANIFEST):
         run = api.load(path)
-        return Side(word, run=run, commit=run.commit)
+        return Given(word, run=run, commit=run.commit)
     if os.path.lexists(path / "bin" / "python"):
-        return Side(word, python=path / "bin" / "python")
+        return Given(word, python=path / "bin" / "python")
     if os.path.isfile(path) and path.parent.name == "bin" and path.name.startswith("python"):
-        return Side(word, python=path)
+        return Given(word, python=path)
     if os.path.exists(path) and not os.path.isdir(path):
-        return Side(word, file=path)
+        return Given(word, file=path)
     if commit := answer(Path(), "rev-parse", "--verify", "--quiet", "--end-of-options", f"{word}^{{commit}}"):
-        return Side(word, commit=commit)
+        return Given(word, commit=commit)
     what = (
         "a folder, but no virtual environment or recording"
         if os.path.isdir(path)

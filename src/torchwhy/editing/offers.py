@@ -10,14 +10,15 @@ import libcst as cst
 from ..model import Finding, Location
 from ..model.candidate import Candidate
 from ..model.fix import Option, SetOption
+from ..model.units import sentence
 from .edit import Edit
 from .file import NoEdit
 from .opportunities import OPPORTUNITIES, worth_trying
 from .schedules import SCHEDULES
 from .script import Script
-from .settings import SETTINGS
+from .settings import MAKERS
 
-_MAKERS = SETTINGS | OPPORTUNITIES
+_MAKERS = MAKERS | OPPORTUNITIES
 Making = Callable[[], tuple[Sequence[Option], Edit]]
 
 
@@ -76,7 +77,7 @@ def _candidate(
     first = next((one.file.locate(one.node) for one in edit.rewrites), finding.location if finding else None)
     return Candidate(
         change=change,
-        title=f"{words[0].upper()}{words[1:]}.",
+        title=sentence(words),
         at_stake_s=seconds,
         files=files,
         command=None if command == script.command else command,

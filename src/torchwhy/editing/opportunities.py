@@ -7,11 +7,11 @@ from functools import partial
 import libcst as cst
 
 from ..analysis.cores import ranks_on_host
-from ..analysis.opportunities import FIRST_FUSED_ON_A_CPU
+from ..analysis.opportunities import FIRST_FUSED_ON_A_CPU, HAVE_FUSED_KERNELS
 from ..model import Run
 from ..model.fix import Option
 from ..model.run import span_totals
-from ..probe.schema import Family, Inspected, Origin, Phase, Setting, SpanKind, Work
+from ..probe.schema import Inspected, Origin, Phase, Setting, SpanKind, Work
 from .edit import Edit, insert_after, insert_before, put, rewrite, spelt, together, wrap
 from .file import NoEdit, argument, inside, keyword, literal, positional, text, the, walk
 from .imports import name_for
@@ -65,7 +65,7 @@ def _from_facts(run: Run, spent: Callable[..., float]) -> Iterator[tuple[Option,
     if run.on_accelerator:
         if settings.get(Setting.LOADER_PIN_MEMORY) is False:
             yield Option("pin_memory", True), spent(Phase.TRANSFER) + _waits(run, SpanKind.COPY)
-        if settings.get(f"{Family.ARGS}logging_nan_inf_filter"):
+        if settings.get(Setting.ARGS_LOGGING_NAN_INF_FILTER):
             yield Option("logging_nan_inf_filter", False), _waits(run, f"{SpanKind.READBACK}bool")
     else:
         # On a GPU it is the default. It gains less than a fused kernel, and so is tried after that.
@@ -161,7 +161,7 @@ def _optimizer(way: str, classes: tuple[str, ...], script: Script, _value: bool,
     if (
         not sites
         and way == "fused"
-        and str(script.run.settings.get(f"{Family.ARGS}optim")).lower().endswith("adamw_torch")
+        and str(script.run.settings.get(Setting.ARGS_OPTIM)).lower().endswith("adamw_torch")
     ):
         return in_trainer(script, "fused_optimizer", True)
     return together(_pass_to_optimizer(script, site, way) for site in sites)
@@ -196,7 +196,7 @@ def _not_only_on_a_gpu(script: Script, site: Site) -> Edit | None:
 def _autocast(script: Script, _value: str, _at: object) -> Edit:
     if has_option(script, "autocast"):
         edit = in_trainer(script, "autocast", True)
-        needs_cpu = f"{Family.ARGS}use_cpu" in script.run.settings and not script.run.on_accelerator
+        needs_cpu = Setting.ARGS_USE_CPU in script.run.settings and not script.run.on_accelerator
         return edit + in_trainer(script, "use_cpu", True) if needs_cpu else edit
     if script.calls("autocast", "GradScaler") or script.framework.name != "torch":  # It has its own way to choose.
         raise NoEdit
@@ -231,7 +231,7 @@ def _nan_filter(script: Script, value: bool, _at: object) -> Edit:
 
 OPPORTUNITIES: dict[str, Maker] = {
     "compile": _compile,
-    "fused_optimizer": partial(_optimizer, "fused", ("Adam", "AdamW", "SGD")),
+    "fused_optimizer": partial(_optimizer, "fused", tuple(sorted(HAVE_FUSED_KERNELS))),
     "foreach_optimizer": partial(_optimizer, "foreach", _FOREACH),
     "autocast": _autocast,
     "channels_last": _channels_last,

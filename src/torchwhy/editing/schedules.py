@@ -66,7 +66,7 @@ def _logging(script: Script, finding: Finding) -> Made:
     if not isinstance(finding.remedy, SetOption):
         raise NoEdit
     if script.framework.name == "transformers":
-        now = script.run.settings.get(f"{Family.ARGS}logging_steps")
+        now = script.run.settings.get(Setting.ARGS_LOGGING_STEPS)
         return _in_arguments(script, "logging", _USUAL_LOG_INTERVAL if now == 1 else _TIMES_FEWER_LOGS, None)
     now, steps_each = script.run.settings.get(Setting.TRAINER_LOG_EVERY_N_STEPS), accumulation(script.run)
     if not isinstance(now, int) or now < 1:
@@ -180,7 +180,7 @@ def _validate_less(script: Script, schedule: LessOften, name: str) -> Made:
     now, epoch = run.settings.get(Family.TRAINER + name), epoch_steps(script.whole)
     if name == "check_val_every_n_epoch":
         # Saves then follow validations, and so would need both intervals to end together.
-        if not isinstance(now, int) or run.settings.get(f"{Family.CHECKPOINT}every_n_epochs", 0) > 1:
+        if not isinstance(now, int) or run.settings.get(Setting.CHECKPOINT_EVERY_N_EPOCHS, 0) > 1:
             raise NoEdit
         total = _total_epochs(script)
         new = longer(script.whole, now, schedule.times, epoch, lambda new: keeps_the_last(total, now, new))
@@ -207,8 +207,7 @@ def _batches_counted_last(script: Script) -> int | None:
 
 
 def _ends_with(script: Script, what: str) -> bool:
-    parts = str(script.run.settings.get(f"{Family.VERSION}transformers")).split(".")[:2]
-    return tuple(int(part) for part in parts if part.isdecimal()) >= _FIRST_TO_END_WITH[what]
+    return script.run.release_of("transformers") >= _FIRST_TO_END_WITH[what]
 
 
 def _in_arguments(script: Script, what: str, times: int, updates: int | None) -> Made:

@@ -116,7 +116,7 @@ def _remove_calls(name: str, script: Script, _value: bool, at: Location | None) 
 
 
 def _empty_cache(script: Script, value: bool, at: Location | None) -> Edit:
-    if script.run.settings.get(f"{Family.ARGS}torch_empty_cache_steps"):
+    if script.run.settings.get(Setting.ARGS_TORCH_EMPTY_CACHE_STEPS):
         file, call = options_call(script)
         if given := keyword(call, "torch_empty_cache_steps"):
             return remove_item(file, given, "leave torch_empty_cache_steps out")
@@ -228,7 +228,7 @@ def _sparse(script: Script, _value: bool, at: Location | None) -> Edit:
     return together(set_argument(script, site, "sparse", True) for site in tables)
 
 
-SETTINGS: dict[str, Maker] = {
+MAKERS: dict[str, Maker] = {
     "anomaly_detection": _anomaly_detection,
     "deterministic": _deterministic,
     "cudnn_benchmark": _cudnn_benchmark,

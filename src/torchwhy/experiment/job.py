@@ -20,7 +20,7 @@ from ..model.units import percent
 from ..probe import machine, records
 from ..probe.masking import MASK, could_be_masked_from
 from ..probe.schema import Counter, Family, Setting, Work
-from ..readers.recording.process_file import read_identity
+from ..readers.recording.partial import read_identity
 from .guard import ONE_HOST_ONLY, check_guardable
 from .live_jobs import SIGN_OF_LIFE_S
 from .rerun import RerunFailed, Variant

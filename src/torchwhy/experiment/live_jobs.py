@@ -15,7 +15,7 @@ from ..launch.folder import recorded_here
 from ..launch.leftovers import is_running, vaults_here
 from ..launch.processes import family_of, has_torch, open_for_writing
 from ..probe import records
-from ..readers.recording.process_file import read_times
+from ..readers.recording.partial import read_times
 
 # A recorded process writes every second.
 SIGN_OF_LIFE_S = 10.0

@@ -13,7 +13,6 @@ Stack = tuple[Frame, ...]
 # py-spy's pauses are random, so a stretch of fewer samples than this is now and then missed whole.
 _FEWEST_SAMPLES = 6
 _FEWEST_STEPS = 6
-_WORKER = "torch/utils/data/_utils/worker.py"
 _FETCH = "torch/utils/data/_utils/fetch.py"
 _COLLECTIVES = "torch/distributed/distributed_c10d.py"
 _LIGHTNING = ("lightning/pytorch/", "pytorch_lightning/")
@@ -79,11 +78,11 @@ def activity(stack: Stack) -> Activity:
 
 
 def is_in_autograd(stack: Stack) -> bool:
-    return bool(stack) and stack[-1].module.startswith("torch/autograd/")
+    return bool(stack) and stack[-1].in_autograd
 
 
 def is_workers(stack: Stack) -> bool:
-    return any(frame.module == _WORKER for frame in stack)
+    return any(frame.in_workers_loop for frame in stack)
 
 
 def makes_a_batch(stack: Stack) -> bool:

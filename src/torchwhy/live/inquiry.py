@@ -14,7 +14,7 @@ from ..errors import TorchwhyError
 from ..probe import records
 from ..probe.schema import Section, Work
 from ..readers.recording.fields import Json
-from ..readers.recording.process_file import read_times
+from ..readers.recording.partial import read_times
 from . import spy
 from .frames import Frames
 from .pulses import Pulse, Pulses

@@ -37,5 +37,14 @@ class Frame(NamedTuple):
         return self.module == "torch/nn/modules/module.py" and self.function.endswith("_call_impl")
 
     @property
+    def in_autograd(self) -> bool:
+        return self.module.startswith("torch/autograd/")
+
+    @property
+    def in_workers_loop(self) -> bool:
+        """A DataLoader's."""
+        return self.module == "torch/utils/data/_utils/worker.py"
+
+    @property
     def imports(self) -> bool:
         return self.module.startswith("<frozen importlib")

@@ -59,3 +59,13 @@ def numbered(ranks: Sequence[int]) -> str:
     listed = ", ".join(str(first) if first == last else f"{first}–{last}" for first, last in runs[:6])
     more = sum(last - first + 1 for first, last in runs[6:])
     return f"rank{'s' * (len(ranks) > 1)} {listed}{f' and {more:,} more' if more else ''}"
+
+
+def call_of(span_name: str) -> str:
+    """The call in a wait's name, such as `barrier` in `[Collective]barrier at train.py:9`."""
+    return span_name.partition(" at ")[0].partition("]")[2]
+
+
+def in_call(call: str) -> str:
+    """As in "to reduce gradients" or "in barrier"."""
+    return f"{'to' if ' ' in call else 'in'} {call}"

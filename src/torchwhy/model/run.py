@@ -2,7 +2,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-from ..probe.schema import Counter, Phase, Setting, SpanKind, SpanName, Work
+from ..probe.schema import Awaited, Counter, Family, Phase, Setting, SpanKind, SpanName, Work
 from .experiment import Experiment
 from .finding import Finding, Location
 from .frame import Frame as Frame
@@ -42,8 +42,8 @@ class Span:
     def waits_for(self) -> str | None:
         """`ranks` in a collective, and `device` in a call that reads a value back from one or copies to it."""
         if self.name.startswith(SpanKind.WAITS_FOR_RANKS):
-            return "ranks"
-        return "device" if self.name.startswith(SpanKind.WAITS_FOR_DEVICE) else None
+            return Awaited.RANKS
+        return Awaited.DEVICE if self.name.startswith(SpanKind.WAITS_FOR_DEVICE) else None
 
     @property
     def on_device(self) -> bool:
@@ -396,8 +396,11 @@ class Run:
 
     @property
     def torch_release(self) -> tuple[int, ...]:
+        return self.release_of("torch")
+
+    def release_of(self, package: str) -> tuple[int, ...]:
         """Such as (2, 4). Empty where it is not known."""
-        parts = str(self.settings.get(Setting.TORCH_VERSION, "")).split(".")[:2]
+        parts = str(self.settings.get(Family.VERSION + package, "")).split(".")[:2]
         return tuple(int(part) for part in parts if part.isdecimal())
 
     @property

@@ -56,3 +56,7 @@ def setting(value: object) -> str:
 def ending(status: int) -> str:
     """How a process ended."""
     return f"died of signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+def sentence(words: str) -> str:
+    return f"{words[:1].upper()}{words[1:]}."

@@ -23,7 +23,7 @@ from .sampler import Sampler, can_sample
 from .schema import Counter, Observation, Phase, Scope, Section, Work
 from .stacks import RawStack, StackTable, line_at, read_stack
 from .timeline import Timeline
-from .trainers import Trainers
+from .training_threads import TrainingThreads
 from .windows import Windows
 from .writer import Writer
 
@@ -65,10 +65,14 @@ class Recorder:
         self.writer.add("header", format=records.FORMAT, started=wall_start, **place)
         self.code = CodeIndex(self.writer)
         self.windows = Windows(self.loop, self.writer)
-        self.trainers, self._load = Trainers(self.loop, self.claim), Load()
+        self.training_threads, self._load = TrainingThreads(self.loop, self.claim), Load()
         self._memory_left: dict[str, float] = {}
         self._memory_left_due = 0.0
-        self.windows.more_counters += [self.trainers.counters, lambda: self._load.latest, self._take_memory_left]
+        self.windows.more_counters += [
+            self.training_threads.counters,
+            lambda: self._load.latest,
+            self._take_memory_left,
+        ]
         self._progress, self._children = Progress(self.loop, self.code), Children()
         self._answerer = Answerer(self.folder)
         if started is not None:
@@ -207,7 +211,7 @@ class Recorder:
 
     def _begin_step(self) -> None:
         windows, steps, now = self.windows, self.loop.steps, self.loop.timeline.since
-        self.trainers.note_step()
+        self.training_threads.note_step()
         windows.weigh_step()
         self.batch_due = now >= windows.cut_due and windows.can_cut()
         if self.batch_due:

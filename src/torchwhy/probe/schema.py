@@ -97,6 +97,12 @@ class Setting:
     PYTHON_VERSION = "version.python"
     PYTORCH_LIGHTNING_VERSION = "version.pytorch_lightning"
     TORCH_VERSION = "version.torch"
+    ARGS_LOGGING_NAN_INF_FILTER = "args.logging_nan_inf_filter"
+    ARGS_LOGGING_STEPS = "args.logging_steps"
+    ARGS_OPTIM = "args.optim"
+    ARGS_TORCH_EMPTY_CACHE_STEPS = "args.torch_empty_cache_steps"
+    ARGS_USE_CPU = "args.use_cpu"
+    CHECKPOINT_EVERY_N_EPOCHS = "checkpoint.every_n_epochs"
     ARGS_CLASS = "args.class"  # TrainingArguments, or the subclass that a library has for them.
 
 

@@ -17,8 +17,8 @@ from .hooks.patching import Patcher
 from .hooks.pytorch import TorchHooks
 from .integrations import LIBRARIES
 from .integrations.library import Library, Tools
+from .log_to import Tracker
 from .recorder import Recorder
-from .tracker import Tracker
 
 
 class Session:

@@ -130,7 +130,7 @@ class TorchHooks(Hooks):
     def _begin_backward(self, args: tuple[Any, ...]) -> Span | None:
         self._calls_backward = self.cuda.graphs.saw_backward = True
         loop = self._loop
-        if loop.thread != get_ident() and not self._recorder.trainers.claim(self._call_site):
+        if loop.thread != get_ident() and not self._recorder.training_threads.claim(self._call_site):
             return None
         if self._stepping and self._stepping[0].parent is None and self._closure_timed:
             self._end_failed_update()
@@ -209,7 +209,9 @@ class TorchHooks(Hooks):
 
     def _begin_optimizer(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         loop = self._loop
-        if loop.thread != get_ident() and not self._recorder.trainers.claim(partial(id, optimizer), updating=True):
+        if loop.thread != get_ident() and not self._recorder.training_threads.claim(
+            partial(id, optimizer), updating=True
+        ):
             return None
         current = loop.timeline.current
         name = type(optimizer).__name__ + SpanName.OPTIMIZER_STEP_SUFFIX

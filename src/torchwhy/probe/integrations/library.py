@@ -10,10 +10,10 @@ from ..hooks.patching import Patcher
 from ..hooks.saves import SaveTimer
 from ..hooks.stages import StageFinder
 from ..hooks.untraceable import UntraceableHooks
+from ..log_to import Tracker
 from ..passive import is_of_a_framework
 from ..recorder import Recorder
 from ..schema import Phase, Section, Work
-from ..tracker import Tracker
 
 
 class Calls(NamedTuple):

@@ -5,8 +5,8 @@ import time
 from functools import partial
 from typing import Any
 
+from ..log_to import Digest
 from ..schema import Phase
-from ..tracker import Digest
 from .library import Calls, Library, Tools
 
 # Some of MLflow's stores take no longer tag.

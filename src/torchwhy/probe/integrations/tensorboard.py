@@ -3,8 +3,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from ..log_to import Digest
 from ..schema import Phase
-from ..tracker import Digest
 from .library import Calls, Library, Tools
 
 _MODULES = ("torch.utils.tensorboard.writer", "tensorboardX.writer")

@@ -6,7 +6,7 @@ Each window stands in for one step. `analysis/uncounted.py` then takes out all t
 from dataclasses import replace
 
 from ...probe.schema import Section, Work
-from .process_file import Process
+from .process import Process
 
 
 def with_slices_as_steps(process: Process) -> Process:

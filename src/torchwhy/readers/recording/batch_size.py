@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ...model import Tensors, Window
 from ...model.run import span_totals
 from ...probe.schema import Phase, Scope, Setting, SpanName, Work
-from .process_file import Json
+from .fields import Json
 
 # The last batch of an epoch may be short.
 _USUAL_SHARE = 0.5

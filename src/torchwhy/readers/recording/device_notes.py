@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...model import Sample, Span
 from ...probe.records import DEVICE_BUSY, DEVICE_IDLE
+from ...probe.schema import Awaited
 from .fields import Json, amount, count
 
 
@@ -77,7 +78,7 @@ class DeviceNotes:
             self._stretches.append((count(window), stretch))
         self._waits += [(count(window), (count(step), amount(time))) for window, step, time in record["waits"]]
         for line, span, seconds in record["lines"]:
-            if self._spans[span].waits_for != "ranks":
+            if self._spans[span].waits_for != Awaited.RANKS:
                 phases, phase = self.lines.setdefault(count(line), {}), self._spans[span].phase
                 phases[phase] = phases.get(phase, 0.0) + amount(seconds)
         self._reached = count(record["reached"])

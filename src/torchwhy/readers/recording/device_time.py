@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from ...model import Sample, Span, Timing, Window
 from ...model.run import DeviceTiming, summed
 from ...model.units import counted
-from ...probe.schema import Phase, Scope, SpanName
+from ...probe.schema import Awaited, Phase, Scope, SpanName
 from .device_notes import WindowNotes
 
 # What a timed step or a window's polls count for in an estimate, against the next.
@@ -169,7 +169,7 @@ class _Clock:
 
     def _work_span(self, span: Span) -> Span:
         """What the device does in a wait for other ranks is that wait."""
-        if span.waits_for == "ranks":
+        if span.waits_for == Awaited.RANKS:
             return span
         parent = span if span.waits_for else None
         return self._work_spans.setdefault(_key(span), Span(SpanName.ON_DEVICE, span.phase, span.scope, parent))
@@ -187,6 +187,6 @@ class _Clock:
 
 def _samples(window: Window, note: WindowNotes, times: Mapping[Span, float]) -> tuple[Sample, ...]:
     """Those of the time that is left to the host, and one for each span of the device's."""
-    idle = [one for one in note.idle_samples if one.span.waits_for != "ranks"]
-    kept = [one for one in window.samples if one.span.waits_for == "ranks" or not note.polls]
+    idle = [one for one in note.idle_samples if one.span.waits_for != Awaited.RANKS]
+    kept = [one for one in window.samples if one.span.waits_for == Awaited.RANKS or not note.polls]
     return (*idle, *kept, *(Sample(span, (), "device", time, 0) for span, time in times.items() if span.on_device))

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ...model.units import ending
 from ...probe import records
-from .process_file import Json, Process
+from .fields import Json
+from .process import Process
 
 
 def why_empty(folder: Path, manifest: Json, processes: Sequence[Process]) -> str:

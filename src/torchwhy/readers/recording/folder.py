@@ -22,9 +22,11 @@ from . import attempts, ranks, siblings, untrained
 from .attached import with_slices_as_steps
 from .batch_size import batch_size
 from .empty import why_empty
+from .fields import Json
 from .joining import joined
 from .line_roles import with_roles
-from .process_file import Json, Process, as_tensors, check_format, read_process
+from .process import Process
+from .process_file import as_tensors, check_format, read_process
 from .proofs import read_experiments
 from .reading import MOST_RANKS_READ_WHOLE, Reading
 from .stages import with_stages

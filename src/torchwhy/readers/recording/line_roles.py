@@ -10,7 +10,7 @@ from dataclasses import replace
 from ...model import Frame, Sample, SlowStep, Span, Timing, Window
 from ...model.run import by_phase, summed
 from ...probe.schema import Observation, Phase, Scope, Section, SpanName
-from .process_file import Process
+from .process import Process
 
 _LOOSE = (SpanName.FORWARD, SpanName.REST_OF_STEP)
 _NAMES = {

@@ -1,134 +1,32 @@
 """Read the JSON Lines file that one process wrote."""
 
-import collections
 import json
-from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from ...errors import TorchwhyError
 from ...model import PHASES, Frame, Location, Row, Sample, SlowStep, Span, Tensors, Timing, Window
 from ...model.course import Course, Look
-from ...model.inspection import Inspection
-from ...model.memory import Census, Held, Reading
+from ...model.memory import Reading
 from ...model.package import Package
-from ...model.run import span_totals
 from ...probe import records
-from ...probe.schema import NUMBERS, WORD_LISTS, Counter, Family, Inspected, Observation, Section, SpanName, Work
+from ...probe.schema import NUMBERS, WORD_LISTS, Counter, Family, Inspected, Observation, Section
 from .device_notes import DeviceNotes
 from .device_time import on_device_clock
-from .fields import Json as Json
-from .fields import amount, as_frame, count
+from .fields import Json, amount, as_frame, count
 from .inspections import as_inspection
 from .memory import as_census, as_held
+from .process import LastSeen, Process, StageMark
 
 Lines = Iterable[tuple[int, bytes]]
 
-# Warm-up is sought among the first.
-_WINDOWS_KEPT_APART = 40
-_WINDOWS_AS_ONE = 8
-
-
-class LastSeen(NamedTuple):
-    span: str
-    phase: str
-    for_s: float
-    location: Location | None
-
-
-class StageMark(NamedTuple):
-    step: int
-    kind: str
-    optimizers: tuple[str, ...]
-    parameters: int | None
-
-
-@dataclass
-class Process:
-    folder: Path
-    pid: int = 0
-    host: str = ""
-    parent: int | None = None
-    last_seen: LastSeen | None = None
-    failed_at: Location | None = None
-    started: float = 0.0
-    ended: float | None = None
-    end_reason: str | None = None
-    windows: list[Window] = field(default_factory=list)
-    facts: dict[str, dict[str, list[tuple[int, Any]]]] = field(default_factory=dict)
-    batches: list[tuple[int, Tensors]] = field(default_factory=list)
-    stages: list[StageMark] = field(default_factory=list)
-    model_starts: list[int] = field(default_factory=list)
-    slowest: list[SlowStep] = field(default_factory=list)
-    stopwatches: list[tuple[int, str, Timing]] = field(default_factory=list)
-    operators: list[tuple[int, Row]] = field(default_factory=list)
-    inspections: list[tuple[int, Inspection]] = field(default_factory=list)
-    failures: dict[int, str] = field(default_factory=dict)
-    code: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    censuses: list[Census] = field(default_factory=list)
-    long_lists: tuple[Held, ...] = ()
-    memory: list[Reading] = field(default_factory=list)
-    attached: bool = False
-
-    @property
-    def steps(self) -> int:
-        return sum(window.steps for window in self.windows)
-
-    @property
-    def place(self) -> tuple[int, int]:
-        """Its rank, and the world size."""
-        return int(self.latest(Section.WORK, Work.RANK, 0)), int(self.latest(Section.WORK, Work.WORLD_SIZE, 1))
-
-    def other_steps(self, windows: int) -> int:
-        """The steps of threads that were not followed, by the end of so many windows."""
-        return int(max((one.counters.get(Counter.OTHER_STEPS, 0) for one in self.windows[:windows]), default=0))
-
-    def latest(self, kind: str, name: str, default: Any) -> Any:
-        changes = self.facts.get(kind, {}).get(name)
-        return changes[-1][1] if changes else default
-
-    def prevailing(self, kind: str, steps: range) -> dict[str, Any]:
-        """For each of the `settings`, `work` or `origins`, the value that held for most of these steps."""
-        prevailing = {}
-        for name, changes in self.facts.get(kind, {}).items():
-            starts, values = zip(*changes, strict=True)
-            # By the index at which a value first comes, since a list is no key.
-            held: collections.Counter[int] = collections.Counter()
-            for start, end, value in zip(starts, [*starts[1:], steps.stop], values, strict=True):
-                if start <= steps.stop:
-                    held[values.index(value)] += max(0, min(end, steps.stop) - max(start, steps.start))
-            if name.startswith(Family.SUBNORMAL) and held.total():  # A share that creeps up holds no value for long.
-                prevailing[name] = sum(values[index] * times for index, times in held.items()) / held.total()
-            elif held:
-                prevailing[name] = values[max(held, key=lambda index: (held[index], index))]
-        return prevailing
-
 
 def read_process(path: Path) -> Process:
-    return _Reader(path).read()
-
-
-def read_identity(path: Path) -> Process:
-    """Only which rank of which job it is, and whether it has ended."""
-    return _IdentityReader(path).read()
-
-
-def read_times(path: Path) -> Process:
-    """Without samples, and with a phase's spans and later windows added up: much faster, for a job of many ranks."""
-    return _TimesReader(path).read()
-
-
-def last_windows(windows: Sequence[Window], seconds: float) -> range:
-    """The fewest that cover so long."""
-    start = len(windows)
-    while start and seconds > 0:
-        start -= 1
-        seconds -= windows[start].seconds()
-    return range(start, len(windows))
+    return Reader(path).read()
 
 
 def check_format(version: object) -> None:
@@ -161,7 +59,7 @@ def _course(record: Json) -> Course:
     )
 
 
-class _Reader:
+class Reader:
     def __init__(self, path: Path) -> None:
         self._path, self._process = path, Process(path.parent)
         self._batch: Tensors = ()
@@ -215,7 +113,7 @@ class _Reader:
 
     def _worth_reading(self, lines: Lines) -> Lines:
         """Each tick replaces the one before, and a day's recording has 86,400 of them."""
-        tick = _starts("tick")
+        tick = starts("tick")
         for are_whole_ticks, group in groupby(lines, lambda item: item[1].startswith(tick) and item[1].endswith(b"\n")):
             if are_whole_ticks:
                 yield from deque(group, maxlen=1)
@@ -375,102 +273,6 @@ def as_tensors(value: Any) -> Tensors:
     return tuple((str(dtype), tuple(map(count, shape))) for dtype, shape in value)
 
 
-def _starts(*kinds: str) -> tuple[bytes, ...]:
+def starts(*kinds: str) -> tuple[bytes, ...]:
     """How the probe begins these records. One that is spelled otherwise is read, and only takes longer."""
     return tuple(b'{"type":"%s' % kind.encode() for kind in kinds)
-
-
-class GrowingFile(_Reader):
-    """That of a process which is still running. It holds only the last windows, so each look costs the same."""
-
-    def latest(self, seconds: float) -> Process:
-        process = self.read(is_growing=True)
-        old = last_windows(self._process.windows, seconds).start
-        if old > 1:
-            self._fold(old)
-            return self.read(is_growing=True)
-        return process
-
-    def _fold(self, windows: int) -> None:
-        """The first so many become one, with their totals and no samples."""
-        process, gone = self._process, windows - 1
-        old = process.windows[:windows]
-        steps, epochs = sum(one.steps for one in old), sum(one.epochs for one in old)
-        process.windows[:windows] = [Window(steps, epochs, span_totals(old), (), old[-1].counters, set_aside=True)]
-        process.failures = {max(0, window - gone): error for window, error in process.failures.items()}
-        process.batches = [batch for batch in process.batches if batch[0] >= steps]
-        process.stopwatches, process.operators = [], []
-        self._folded += gone
-        self._device.forget(gone, self._folded)
-
-
-class _IdentityReader(_Reader):
-    def _worth_reading(self, lines: Lines) -> Lines:
-        ours, wanted = _starts(""), _starts("header", Section.WORK, Section.OBSERVATIONS, "end")
-        return (item for item in lines if item[1].startswith(wanted) or not item[1].startswith(ours))
-
-
-class _TimesReader(_Reader):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._stand_ins: dict[tuple[str, str, str], Span] = {}
-        # For each window in the file, the place of the one that it is a part of.
-        self._places: list[int] = []
-        self._held: Json = {}
-        self._times: dict[int, float] = defaultdict(float)
-
-    def _worth_reading(self, lines: Lines) -> Lines:
-        tick, unwanted = _starts("tick"), _starts("frame", "stack", "slowest", "batch", "operators", "inspection")
-        last_ticks: deque[tuple[int, bytes]] = deque(maxlen=2)  # The very last may have been cut short.
-        for number, line in lines:
-            if line.startswith(tick):
-                last_ticks.append((number, line))
-            elif not line.startswith(unwanted):
-                before, found, rest = line.partition(b',"samples":[[')
-                yield number, before + b',"samples":[]' + rest.partition(b"]]")[2] if found else line
-        yield from last_ticks
-
-    def _read_span(self, record: Json) -> None:
-        super()._read_span(record)
-        span = self._spans[record["id"]]
-        name = span.name if span.waits_for or span.name == SpanName.EMPTY_CACHE or span.scope != "step" else ""
-        self._spans[record["id"]] = self._stand_ins.setdefault((span.phase, span.scope, name), span)
-
-    def _read_window(self, record: Json) -> None:
-        held = self._held
-        if held and not (record["steps"] and held["steps"] and record.get("set_aside") == held.get("set_aside")):
-            self._add_held_window()
-        self._places.append(len(self._process.windows))
-        self._device.take(self._places[-1], record, ())
-        for name in ("steps", "epochs"):
-            record[name] = self._held.get(name, 0) + count(record.get(name, 0))
-        record["waits"] = [*self._held.get("waits", ()), *record.get("waits", ())]
-        self._held, times = record, self._times
-        for number, _, seconds in record["spans"]:
-            times[number] += seconds
-        if len(self._places) <= _WINDOWS_KEPT_APART or len(self._places) % _WINDOWS_AS_ONE == 0:
-            self._add_held_window()
-
-    def _place_of_window(self, number: int) -> int:
-        return self._places[number] if number < len(self._places) else len(self._process.windows)
-
-    def _add_held_window(self) -> None:
-        held, times, self._held, self._times = self._held, self._times, {}, defaultdict(float)
-        spans: dict[Span, list[Any]] = {}
-        for number, seconds in times.items():
-            spans.setdefault(self._spans[number], [number, 0, 0.0])[2] += seconds
-        if held:
-            self._add_window({**held, "spans": spans.values()}, ())
-
-    def _read_tick(self, record: Json) -> None:
-        self._add_held_window()
-        after = len(self._process.windows) if record["after"] == len(self._places) else -1
-        super()._read_tick({**record, "after": after})
-
-    def _read_stage(self, record: Json) -> None:
-        self._add_held_window()
-        super()._read_stage(record)
-
-    def _read_end(self, record: Json) -> None:
-        self._add_held_window()
-        super()._read_end(record)

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...model import Rank
-from ...model.rank import numbered
+from ...model.rank import call_of, in_call, numbered
 from ...probe.schema import Observation, Section, SpanKind, SpanName
-from .process_file import LastSeen, Process, read_identity
+from .partial import read_identity
+from .process import LastSeen, Process
 
 _STEPS = re.compile(rb'^\{"type": ?"window", ?"steps": ?(\d{1,18})', re.MULTILINE)
 
@@ -110,8 +111,7 @@ def as_rank(process: Process) -> Rank:
 
 def _doing(where: LastSeen) -> str:
     if where.span.startswith(SpanKind.WAITS_FOR_RANKS):
-        call = where.span.partition(" at ")[0].partition("]")[2]
-        return f"waiting for other ranks {'to' if ' ' in call else 'in'} {call}"
+        return f"waiting for other ranks {in_call(call_of(where.span))}"
     if where.span.startswith(SpanKind.WAITS_FOR_DEVICE):
         return "waiting for its device"
     if where.span == SpanName.FETCH_BATCH:

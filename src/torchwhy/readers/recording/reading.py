@@ -4,7 +4,9 @@ from pathlib import Path
 
 from ...probe import records
 from . import ranks
-from .process_file import GrowingFile, Process, last_windows, read_process, read_times
+from .partial import GrowingFile, read_times
+from .process import Process, last_windows
+from .process_file import read_process
 
 # Reading a larger job's samples would take too long.
 MOST_RANKS_READ_WHOLE = 16

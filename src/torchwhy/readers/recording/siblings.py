@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from ...probe.schema import Observation, Section, Setting, Work
-from .process_file import Json, Process
+from .fields import Json
+from .process import Process
 
 _MOMENTS = 21
 

@@ -9,7 +9,7 @@ from ...model import Run, Stage, Window
 from ...model.run import summed
 from ...model.units import counted
 from ...probe.schema import FEWEST_STEPS_OF_A_STAGE, Work
-from .process_file import Process, StageMark
+from .process import Process, StageMark
 
 
 def with_stages(run: Run, process: Process, steps: range) -> Run:

@@ -10,7 +10,7 @@ from ...errors import TorchwhyError
 from ...model.stall import Party, Stall, State, Thread
 from ...probe import records
 from .fields import Json, amount, as_frame, count
-from .process_file import Process
+from .process import Process
 
 _MOST_SET_ASIDE = 3
 _LEAST_OF_A_STALL = 0.7

@@ -8,7 +8,7 @@ from functools import cache
 
 from ...model import Span, Window
 from ...probe.schema import FEWEST_STEPS_OF_A_STAGE, Phase, Scope, Section, SpanName, Work
-from .process_file import Process, StageMark
+from .process import Process, StageMark
 
 # Fewer may be only a look at the data, or a sanity check before training that never came.
 _FEWEST_BATCHES = 3

@@ -9,7 +9,7 @@ from ...model.memory import WorkerMemory
 from ...model.stall import Stall
 from ...probe import records
 from ...probe.schema import Observation, Section, Setting, Work
-from .process_file import Process
+from .process import Process
 from .reading import Reading
 from .stalls import exceptional_stalls
 

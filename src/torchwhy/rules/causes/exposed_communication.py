@@ -7,7 +7,7 @@ the rank that waits least has too, since the rest is a wait for a late rank.
 from ...analysis.ledger import longest_group
 from ...model.fix import Advice
 from ...model.units import duration
-from ...probe.schema import Origin, Scope, SpanKind
+from ...probe.schema import Awaited, Origin, Scope, SpanKind
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _MORE_WORK = "give each GPU a larger batch, or check with NCCL_DEBUG=INFO that the fast network is in use"
@@ -21,7 +21,7 @@ _FIXES = {
 
 
 def check(evidence: Evidence) -> Claims:
-    pieces = [one for one in evidence.waits if one.span.waits_for == "ranks" and one.span.scope == Scope.STEP]
+    pieces = [one for one in evidence.waits if one.span.waits_for == Awaited.RANKS and one.span.scope == Scope.STEP]
     if not (evidence.run.device_phases and pieces):
         return
     part, name = evidence.unavoidable(pieces), longest_group(pieces, lambda piece: piece.span.name) or ""

@@ -9,6 +9,7 @@ and compiled graphs send is left out. DTensor's collectives count only outside t
 from ...analysis.ledger import Slice, grouped
 from ...model.callers import left_to
 from ...model.fix import EditSource
+from ...model.rank import call_of
 from ...model.units import counted
 from ...probe.schema import Family, Phase, SpanKind, SpanName
 from ..rule import Claim, Claims, Evidence, Rule, Turn
@@ -55,7 +56,7 @@ def check(evidence: Evidence) -> Claims:
         return
     line, at_line = next(iter(grouped(pieces, lambda piece: run.origins[piece.span.name]).items()))
     here = sorted({piece.span.name for piece in at_line})
-    kinds = [name.partition("]")[2].partition(" at ")[0] for name in here]
+    kinds = list(map(call_of, here))
     which = "all" if len(here) == len(small) else f"{max(1, sum(small[name] for name in here)):,.0f} of them"
     text = f"A step makes {counted(max(1, calls), 'small collective')}, {which} on this line ({' and '.join(kinds)})."
     fix = left_to(evidence.framework.library_at(line), "sync values less often", EditSource(_fix(at_line[0], kinds)))

@@ -9,12 +9,12 @@ only counts: it needs eight reads in one early step.
 """
 
 from ...analysis.ledger import grouped
-from ...analysis.opportunities import FIRST_WITH_BFLOAT16
+from ...analysis.opportunities import FIRST_WITH_BFLOAT16, HAVE_FUSED_KERNELS
 from ...model import Location, Row, Run
 from ...model.callers import left_to
 from ...model.code import only
 from ...model.fix import Advice, EditSource, Fix
-from ...model.units import counted, duration
+from ...model.units import counted, duration, sentence
 from ...probe.schema import Observation, Setting, Work
 from ..evidence.waits import Wait, device_waits, idle, waited_s
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
@@ -28,7 +28,6 @@ _BAR_FIX = EditSource(
     "Lightning reads each prog_bar=True value on every step: show fewer, or log them with on_step=False."
 )
 _OPERATOR_FIX = EditSource("Keep shapes fixed: weight by a mask, or use torch.where, in place of picking elements out.")
-_CHECK_ON_THE_GPU = {"Adam", "AdamW", "SGD"}
 _WAITING_CALLS = (
     r"method '(item|cpu)' of '(torch\._C\.)?_?Tensor|_cuda_synchronize|^aten::(item|_local_scalar_dense)$"
     r"|^(cuda|hip)(Device|Stream)Synchronize$"
@@ -53,7 +52,7 @@ def check(evidence: Evidence) -> Claims:
 
 def _scaler_fix(run: Run) -> Fix:
     # Lightning refuses to clip the gradients of an optimizer that unscales them itself.
-    can_fuse = _CHECK_ON_THE_GPU.issuperset(run.work.get(Work.OPTIMIZERS, ("",)))
+    can_fuse = HAVE_FUSED_KERNELS.issuperset(run.work.get(Work.OPTIMIZERS, ("",)))
     ways = {
         "pass fused=True to the optimizer, which then checks on the GPU": (
             can_fuse and not run.settings.get(Setting.TRAINER_GRADIENT_CLIP_VAL)
@@ -61,9 +60,7 @@ def _scaler_fix(run: Run) -> Fix:
         "use bfloat16, which needs no GradScaler": run.settings.get(Setting.GPU_CAPABILITY, 0) >= FIRST_WITH_BFLOAT16,
     }
     words = "; or ".join(way for way, fits in ways.items() if fits)
-    return Advice(
-        f"{words[0].upper()}{words[1:]}." if words else "Do the host's other work before the optimizer's step."
-    )
+    return Advice(sentence(words) if words else "Do the host's other work before the optimizer's step.")
 
 
 def _line_and_fix(evidence: Evidence, read: Wait) -> tuple[Location | None, Fix]:

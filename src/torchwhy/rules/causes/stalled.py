@@ -15,7 +15,7 @@ from ...model import Location, Run
 from ...model.code import Code
 from ...model.fix import Advice
 from ...model.stall import Party, Stall
-from ...model.units import counted, duration
+from ...model.units import counted, duration, sentence
 from ...probe.schema import Awaited
 from ..rule import Alarm, Alarms, Rule, Turn
 
@@ -56,10 +56,6 @@ def _first(parties: Sequence[Party]) -> Party:
     return min(parties, key=lambda party: party.state == "finished")
 
 
-def _sentence(words: str) -> str:
-    return f"{words[:1].upper()}{words[1:]}."
-
-
 def _among_ranks(stall: Stall, training: Sequence[Party], code: Code) -> _Culprit | None:
     mains = filter(None, map(_main, training))
     waiting = [one for one in mains if one.waits_for in (Awaited.RANKS, Awaited.DEVICE)]
@@ -71,14 +67,14 @@ def _among_ranks(stall: Stall, training: Sequence[Party], code: Code) -> _Culpri
     first, others = absent[0], who(stall, [one.party for one in waiting])
     alike = [party for party in absent if party.state == first.state]
     title = f"{who(stall, alike)} did not come to a collective"
-    text = _sentence(f"{others} {'is' if len(waiting) == 1 else 'are'} {waiting[0].doing()}")
+    text = sentence(f"{others} {'is' if len(waiting) == 1 else 'are'} {waiting[0].doing()}")
     if first.state in ("finished", "died"):
         fewer = first.state == "finished" and (first.steps or 0) < stall.steps
         fix = _SAME_BATCHES if fewer else _SAME_CALLS if first.state == "finished" else "Look in that rank's log."
-        text += f" {_sentence(f'{who(stall, [first])} {fate(first)}')}"
+        text += f" {sentence(f'{who(stall, [first])} {fate(first)}')}"
         return _Culprit(title, text, fix, waiting[0].location(code))
     inner = _in_process(stall, first, code)
-    return _Culprit(title, f"{text} {_sentence(inner.title)} {inner.text}".strip(), inner.fix, inner.location)
+    return _Culprit(title, f"{text} {sentence(inner.title)} {inner.text}".strip(), inner.fix, inner.location)
 
 
 def _in_different_calls(stall: Stall, waiting: Sequence[Waiter], code: Code) -> _Culprit:
@@ -102,7 +98,7 @@ def _in_different_calls(stall: Stall, waiting: Sequence[Waiter], code: Code) -> 
     others = [one.party for one in waiting if call(one) == call(other) and one not in alike]
     late = who(stall, [one.party for one in alike])
     text = " ".join(
-        _sentence(f"{after(one)}{names} {'is' if len(same) == 1 else 'are'} {one.doing()}")
+        sentence(f"{after(one)}{names} {'is' if len(same) == 1 else 'are'} {one.doing()}")
         for one, names, same in ((odd, late, alike), (other, who(stall, others), others))
     )
     # With as many steps, there is no telling which is at fault unless most agree.
@@ -118,7 +114,7 @@ def _in_process(stall: Stall, party: Party, code: Code) -> _Culprit:
         return _unread(name, party)
     at = main.location(code)
     children = [one for one in stall.parties if (one.parent, one.host) == (party.pid, party.host)]
-    waiting = _sentence(f"{name} is {main.doing()}")
+    waiting = sentence(f"{name} is {main.doing()}")
     if main.waits_for == Awaited.WORKERS and (stuck := _stuck_worker(stall, children, code)):
         return stuck._replace(text=f"{waiting} {stuck.text}".strip())
     # One that has ended well, such as a saver, is to blame only if the loop waits on a queue or pipe of theirs.

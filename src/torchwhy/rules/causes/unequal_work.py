@@ -16,7 +16,7 @@ from ...frameworks import framework_of
 from ...model import Location, Run
 from ...model.code import only
 from ...model.fix import Advice
-from ...model.units import setting
+from ...model.units import sentence, setting
 from ...probe.schema import Origin, Work
 from ..rule import Claim, Claims, Gap, Rule, Turn
 
@@ -78,7 +78,7 @@ def explain(gap: Gap) -> Claims:
         if [one.name for one in gap.work] == [Work.WORLD_SIZE]:
             fix = "Judge by the samples a second, as the scaling efficiency does."
         line, why = _line(gap)
-        yield Claim("The two runs do different work", f"{text[0].upper()}{text[1:]}.{why}", Advice(fix), line)
+        yield Claim("The two runs do different work", sentence(text) + why, Advice(fix), line)
 
 
 RULE = Rule("unequal-work", Turn.COMPARISON, explain=explain)

@@ -101,11 +101,6 @@ class Evidence:
     def step_s(self, slices: Iterable[Slice]) -> float:
         return self.share(slices) * self._timed.seconds / self._timed.steps
 
-    def own_function(self, piece: Slice) -> tuple[str, str] | None:
-        """The file and the name of the user's function that is responsible."""
-        frame = piece.own_frame
-        return (frame.file, self.code.function_at(frame)) if frame else None
-
     def share(self, slices: Iterable[Slice]) -> float:
         """Of the steady training time."""
         return seconds(piece for piece in slices if piece.period == "steady") / (self._timed.seconds or 1.0)

@@ -9,7 +9,7 @@ from ...analysis.ledger import Slice, grouped, longest_group, share_out
 from ...model import Frame, Location
 from ...model.run import MODEL_PHASES, span_totals, summed
 from ...model.units import duration
-from ...probe.schema import Observation, Phase, Scope, SpanKind
+from ...probe.schema import Awaited, Observation, Phase, Scope, SpanKind
 from .recording import Evidence
 
 _SCALER = "torch/amp/grad_scaler.py", "torch/cuda/amp/grad_scaler.py"
@@ -58,7 +58,7 @@ def device_waits(evidence: Evidence) -> list[Wait]:
 
 def _timed(evidence: Evidence) -> Iterator[Wait]:
     timings = span_totals(window.on_host() for window in evidence.steady_windows)
-    spans = [span for span in timings if span.waits_for == "device" and span.scope == Scope.STEP]
+    spans = [span for span in timings if span.waits_for == Awaited.DEVICE and span.scope == Scope.STEP]
     for name, seconds in summed((span.name, timings[span].seconds) for span in spans).items():
         line = evidence.code.locate(evidence.run.origins.get(name))
         line = None if evidence.framework.library_at(line) else line
@@ -100,7 +100,7 @@ def waited_s(waits: Sequence[Wait]) -> float:
 
 def idle(evidence: Evidence) -> list[Slice]:
     """The unclaimed time in steps for which the host kept the GPU waiting, other than for data."""
-    pieces = (*evidence.slices, *(piece for piece in evidence.waits if piece.span.waits_for == "device"))
+    pieces = (*evidence.slices, *(piece for piece in evidence.waits if piece.span.waits_for == Awaited.DEVICE))
     in_steps = (piece for piece in pieces if piece.span.scope == Scope.STEP and not piece.span.on_device)
     return [piece for piece in in_steps if piece.span.phase != Phase.DATA or piece.span.waits_for]
 

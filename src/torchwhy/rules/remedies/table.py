@@ -1,7 +1,7 @@
 """The table of remedies. The first that fits is taken, and its words must be true of any line that it fits."""
 
-from . import data_signs as data
-from . import tensor_signs as tensors
+from . import data_usage as data
+from . import tensor_usage as tensors
 from .usage import MANY, Remedy
 
 

@@ -26,14 +26,14 @@ _MOST_PAIRS = 20
 _UNEVEN = 1.3
 
 
-class Reading(NamedTuple):
+class Estimate(NamedTuple):
     ratio: Ratio
     pairs: int
     is_last: bool
     """Whether it has been measured for as long as any is."""
 
 
-def reading(times: Times, joined: int) -> Reading | None:
+def estimate(times: Times, joined: int) -> Estimate | None:
     """None until there are enough ratios for an interval. So many blocks are `joined` for each."""
     ratios = [ratio for pair in times for ratio in _ratios(*pair, joined)]
     if len(ratios) < FEWEST_PAIRS:
@@ -41,7 +41,7 @@ def reading(times: Times, joined: int) -> Reading | None:
     median, interval = median_interval(ratios)
     if len(ratios) > len(times):
         interval = _with_luck(median, interval, [statistics.median(_ratios(*pair, joined)) for pair in times])
-    return Reading(Ratio(median, interval), len(times), len(ratios) >= _MOST_RATIOS or len(times) >= _MOST_PAIRS)
+    return Estimate(Ratio(median, interval), len(times), len(ratios) >= _MOST_RATIOS or len(times) >= _MOST_PAIRS)
 
 
 def _with_luck(median: float, interval: tuple[float, float], by_pair: Sequence[float]) -> tuple[float, float]:
@@ -73,7 +73,7 @@ def blocks_to_join(times: Times) -> int:
     return joined
 
 
-def gap_verdict(seen: Reading) -> Verdict | None:
+def gap_verdict(seen: Estimate) -> Verdict | None:
     """None while it has to be measured further."""
     (median, (low, high)), pairs = seen.ratio, seen.pairs
     if pairs >= (2 if math.log(median) > _BEYOND_LUCK else 4) and low > MARGIN and math.log(median) >= LEAST_GAP:
@@ -83,7 +83,7 @@ def gap_verdict(seen: Reading) -> Verdict | None:
     return "inconclusive" if seen.is_last else None
 
 
-def place(seen: Reading, gap: float, fewest_pairs: int) -> Place | None:
+def place(seen: Estimate, gap: float, fewest_pairs: int) -> Place | None:
     """Where a point lies between the ends of a stretch. None while it has to be measured further."""
     median, low, high = (math.log(one) / gap for one in (seen.ratio.median, *seen.ratio.interval))
     if seen.pairs < max(fewest_pairs, 1 if gap > _BEYOND_LUCK else 2) and not seen.is_last:

@@ -32,7 +32,7 @@ class _Progress(threading.local):
     actions: frozenset[Hashable] = frozenset()
 
 
-class Trainers:
+class TrainingThreads:
     def __init__(self, loop: Loop, claim: Callable[[], bool]) -> None:
         self._loop = loop
         self._claim = claim

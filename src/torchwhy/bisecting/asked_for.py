@@ -12,7 +12,7 @@ from .distributions import Environment, installed_in
 from .interpreter import Interpreter, ask
 from .lock_files import read_lock
 from .requirement_files import read_requirements
-from .sides import Side
+from .sides import Given
 from .wanted import Wanted, pinned
 
 _LARGEST_FILE = 16_000_000
@@ -20,7 +20,7 @@ _LARGEST_FILE = 16_000_000
 TOOLS = ("pip", "setuptools", "wheel")
 
 
-def read_wanted(side: Side, python: Interpreter, base: Environment) -> Wanted:
+def read_wanted(side: Given, python: Interpreter, base: Environment) -> Wanted:
     """`base` is what `python` has."""
     try:
         if side.run:
