@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..model import PHASES, Frame, Location, Part, Run, Span, Steady, Timing, Window
 from ..model.code import Code
 from ..model.run import EVALUATION_PHASES
-from ..probe.schema import Observation, SpanName
+from ..probe.schema import Observation, Scope, SpanName
 from . import warmup
 from .ledger import Slice, grouped, hottest_line, ledger, seconds
 
@@ -65,7 +65,7 @@ class Side:
 
 
 def is_in_step(piece: Slice) -> bool:
-    return piece.period == "steady" and piece.span.scope == "step"
+    return piece.period == "steady" and piece.span.scope == Scope.STEP
 
 
 def owner(piece: Slice) -> Frame | None:
@@ -187,7 +187,7 @@ def _costs_apart(side: Side) -> Iterator[tuple[str, float]]:
     elif evaluation_s := sum(window.seconds("evaluation") for window in side.windows):
         yield "validation, for each training step", evaluation_s / side.steady.steps
     epochs = run.epochs
-    between_epochs = [timing.seconds for span, timing in timings if span.scope == "epoch"]
+    between_epochs = [timing.seconds for span, timing in timings if span.scope == Scope.EPOCH]
     if epochs and (between_epochs or not run.imported):
         yield "between epochs, each", sum(between_epochs) / epochs
 
@@ -197,8 +197,8 @@ def _costs_of_a_pass(timings: Iterable[tuple[Span, Timing]]) -> Iterator[tuple[s
     passes: Counter[str] = Counter()
     total: dict[str, float] = defaultdict(float)
     for span, timing in timings:
-        around = [outer for outer in span.path() if outer.scope == "evaluation"]
-        if span.scope == "evaluation" and around[-1].name != SpanName.SANITY_CHECK:
+        around = [outer for outer in span.path() if outer.scope == Scope.EVALUATION]
+        if span.scope == Scope.EVALUATION and around[-1].name != SpanName.SANITY_CHECK:
             passes[around[-1].phase] += timing.calls if span is around[-1] else 0
             total[around[-1].phase] += timing.seconds
     return ((f"{phase}, each pass", total[phase] / passes[phase]) for phase in EVALUATION_PHASES if passes[phase])

@@ -7,7 +7,7 @@ from statistics import fmean
 from ..model import Run, Window
 from ..model.inspection import Inspection, Line
 from ..model.run import by_phase, span_totals
-from ..probe.schema import Awaited, Counter, Inspected, Phase
+from ..probe.schema import Awaited, Counter, Inspected, Phase, Scope
 from . import warmup
 from .ledger import Slice, grouped, seconds
 
@@ -77,4 +77,4 @@ def _in_a_step(inspection: Inspection) -> list[Line]:
 
 
 def _is_steady_work(piece: Slice) -> bool:
-    return piece.span.on_device and piece.period == "steady" and piece.span.scope == "step"
+    return piece.span.on_device and piece.period == "steady" and piece.span.scope == Scope.STEP

@@ -9,7 +9,7 @@ from ..model.code import Code
 from ..model.run import span_totals, summed
 from ..model.units import counted, duration
 from ..probe.records import WAITING_FOR_GIL
-from ..probe.schema import Phase
+from ..probe.schema import Phase, Scope
 from . import device, warmup
 from .account import account, rate
 from .doing import activity, callee_named, named
@@ -70,7 +70,7 @@ def _is_elsewhere(piece: Slice) -> bool:
 def _inspected(hot: Hot, work: LineWork, pieces: Sequence[Slice], steps: int, has_rate: bool) -> Hot:
     """There is no rate for a part of a line's time, nor on a GPU, where the operators' times are their launches'."""
     backward_s = seconds(piece for piece in pieces if piece.made_by) / steps
-    in_steps = has_rate and all(piece.span.scope == "step" for piece in pieces)
+    in_steps = has_rate and all(piece.span.scope == Scope.STEP for piece in pieces)
     step_s = hot.step_s if in_steps else None
     parts = [account(work, step_s) or hot.doing]
     if parts[0] != hot.doing and state_share(pieces, "blocked") > 0.5:
@@ -111,7 +111,7 @@ def _rarely(line: Sequence[Slice], calls: int, windows: Sequence[Window]) -> str
     if calls:
         times = "once" if calls == 1 else counted(calls, "time")
         return f"it ran only {times} in {counted(steps, 'step')}" if calls <= _RARE * steps else ""
-    in_steps = [piece for piece in line if piece.span.scope == "step" and not piece.made_by]
+    in_steps = [piece for piece in line if piece.span.scope == Scope.STEP and not piece.made_by]
     stacks = {id(piece.stack) for piece in in_steps}
     seen = [window.steps for window in windows if any(id(sample.stack) in stacks for sample in window.samples)]
     in_bursts = sum(piece.hits for piece in in_steps) >= _HITS_IN_A_BURST * max(2, len(seen))

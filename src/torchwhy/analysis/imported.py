@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..model import Part, Row, Run, Span, Timing, Window
+from ..probe.schema import Phase
 from . import warmup
 from .breakdown import largest_first
 
@@ -16,7 +17,7 @@ def as_one_step(run: Run) -> Run | None:
     whole_s = run.wall_s or run.profiled_s
     if not whole_s:
         return None
-    phases = {phase: seconds for phase, seconds in run.phases.items() if phase != "other"}
+    phases = {phase: seconds for phase, seconds in run.phases.items() if phase != Phase.OTHER}
     phases["other"] = max(0.0, whole_s - sum(phases.values()))
     spans = {Span(phase, phase, "step"): Timing(1, seconds) for phase, seconds in phases.items()}
     findings = tuple(replace(finding, step_cost_s=finding.cost_s) for finding in run.findings)

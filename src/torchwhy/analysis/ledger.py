@@ -227,7 +227,7 @@ def _charged_to_workers(slices: Iterable[Slice], run: Run) -> Iterator[Slice]:
         doing[sample.stack, sample.state].append(sample)
     waits: dict[tuple[Span, str], list[Slice]] = defaultdict(list)
     for piece in slices:
-        may_be_charged = busy_share >= _BUSY_WORKER and piece.span.phase == "data"
+        may_be_charged = busy_share >= _BUSY_WORKER and piece.span.phase == Phase.DATA
         if may_be_charged and any(frame.function.endswith("_get_data") for frame in piece.stack):
             waits[piece.span, piece.period].append(piece)
         else:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..model import Opportunity, Run
 from ..model.inspection import Line, Operator
-from ..probe.schema import Awaited, Phase, Setting, SpanName, Work
+from ..probe.schema import Awaited, Phase, Scope, Setting, SpanName, Work
 from .inside import Inside
 from .ledger import Slice, seconds
 
@@ -20,7 +20,7 @@ _AUTOCAST = "autocast=bfloat16", "autocast to bfloat16"
 def opportunities(run: Run, slices: Sequence[Slice], inside: Inside) -> tuple[Opportunity, ...]:
     if not (run.steady and run.diagnosed and inside.steps and inside.steps.whole):
         return ()
-    steady = [piece for piece in slices if piece.period == "steady" and piece.span.scope == "step"]
+    steady = [piece for piece in slices if piece.period == "steady" and piece.span.scope == Scope.STEP]
     lines = inside.steps.lines
     working = (piece for piece in steady if piece.span.waits_for != Awaited.RANKS)
     model_s = seconds(piece for piece in working if piece.span.phase in (Phase.FORWARD, Phase.BACKWARD))

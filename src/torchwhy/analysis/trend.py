@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ..model import Window
 from ..model.run import Key
-from ..probe.schema import Counter
+from ..probe.schema import Counter, Scope
 from .ledger import Slice, grouped, seconds, share_out
 from .warmup import by_stage
 
@@ -28,7 +28,7 @@ def thirds(windows: Sequence[Window]) -> list[list[Window]]:
 def per_step(windows: Sequence[Window], key: Callable[[Slice], Key | None]) -> dict[Key, float]:
     """Seconds a step, for each group of the slices within steps."""
     steps = sum(window.steps for window in windows)
-    slices = (piece for piece in share_out(windows, "steady") if piece.span.scope == "step")
+    slices = (piece for piece in share_out(windows, "steady") if piece.span.scope == Scope.STEP)
     return {name: seconds(pieces) / steps for name, pieces in grouped(slices, key).items()}
 
 

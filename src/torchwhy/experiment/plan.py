@@ -12,7 +12,7 @@ from ..model import Run, Span, Steady
 from ..model.candidate import Candidate
 from ..model.fix import Option
 from ..model.run import span_totals
-from ..probe.schema import Setting
+from ..probe.schema import Phase, Scope, Setting
 from .job import RecordedJob
 from .settings import SETTINGS
 
@@ -185,11 +185,11 @@ def _cycles(run: Run, steady: Steady) -> Iterator[tuple[str, int, float]]:
         calls = sum(timing.calls for span, timing in own if list(filter(counts, span.path())) == [span])
         return calls, sum(timing.seconds for _, timing in own) / steady.seconds
 
-    epochs_share = sum(timing.seconds for span, timing in timings if span.scope == "epoch") / steady.seconds
+    epochs_share = sum(timing.seconds for span, timing in timings if span.scope == Scope.EPOCH) / steady.seconds
     found = {
         "epoch": (run.epochs if run.epochs > 1 else 0, epochs_share),
-        "validation": measure(lambda span: span.scope == "evaluation", lambda span: span.scope == "evaluation"),
-        "checkpoint": measure(lambda span: span.phase == "checkpoint", is_save),
+        "validation": measure(lambda span: span.scope == Scope.EVALUATION, lambda span: span.scope == Scope.EVALUATION),
+        "checkpoint": measure(lambda span: span.phase == Phase.CHECKPOINT, is_save),
     }
     for kind, (times, share) in found.items():
         if times:

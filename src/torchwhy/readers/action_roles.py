@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from ..probe.schema import Phase, Scope
+
 _OWNED = re.compile(r"\[(\w+)\](.*)\.(\w+)")
 _NAMED_LOOP = re.compile(r"(?:^|_)(val|sanity|None|test|predict)")
 # The role and phase of the loops' own actions. Those with no phase have that of the evaluation that they are in.
@@ -90,7 +92,7 @@ def role_of(action: str, evaluation: str = "validation") -> Role | None:
             return Role(role, phase, "step") if phase else Role(role, evaluation, "evaluation")
     for pattern, role, scope, phase in _HOOKS:
         if re.fullmatch(pattern, hook):
-            if scope in ("startup", "shutdown") and _callback_phase(owner) != "checkpoint":
+            if scope in (Scope.STARTUP, Scope.SHUTDOWN) and _callback_phase(owner) != "checkpoint":
                 return Role(role, phase, scope)
             # To 1.5 one row holds a hook of every callback, and checkpoints are saved in this one.
             shared = kind == "Callback" or action == "on_validation_end"
@@ -102,12 +104,12 @@ def role_in(stage: str, action: str) -> Role | None:
     if stage not in STAGE_PHASES:
         return role_of(action)
     role = role_of(action, STAGE_PHASES[stage])
-    if role is None or role.scope in ("startup", "shutdown"):
+    if role is None or role.scope in (Scope.STARTUP, Scope.SHUTDOWN):
         return role
     if role.phase in STAGE_PHASES.values():
         return role._replace(phase=_OWN_PHASES.get(role.name, role.phase))
     # No checkpoint is saved outside a fit.
-    return Role(role.name, "callbacks" if role.phase == "checkpoint" else role.phase, "evaluation")
+    return Role(role.name, "callbacks" if role.phase == Phase.CHECKPOINT else role.phase, "evaluation")
 
 
 def stage_of(action: str) -> str | None:

@@ -7,6 +7,7 @@ from ..analysis.ledger import Slice, grouped, seconds
 from ..frameworks import Framework
 from ..model import Finding, Grade, Location
 from ..model.fix import Advice, Fix, Option, SetOption
+from ..probe.schema import Phase
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ class Claim:
 
     def _without_callback(self) -> list[Option]:
         """Code cannot be fixed from outside, but a callback that holds it can be left out."""
-        callbacks = grouped(self.slices, lambda piece: piece.span.callback if piece.span.phase == "callbacks" else None)
+        callbacks = grouped(
+            self.slices, lambda piece: piece.span.callback if piece.span.phase == Phase.CALLBACKS else None
+        )
         most = 0.8 * seconds(self.slices)
         return [Option("drop_callback", name) for name, pieces in callbacks.items() if seconds(pieces) > most]
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ..model import Row, Span
 from ..model.units import duration
+from ..probe.schema import Phase
 from .evidence.table import MOST, is_bar, largest, short
 from .rule import Charge, Charges, Table
 
@@ -16,7 +17,7 @@ _LOOK = "`torchwhy run` shows the line, and whether it waits."
 
 
 def check_hooks(table: Table) -> Charges:
-    hooks = table.free(lambda span: span.phase in ("callbacks", "logging") and not is_bar(span), fewest_calls=2)
+    hooks = table.free(lambda span: span.phase in (Phase.CALLBACKS, Phase.LOGGING) and not is_bar(span), fewest_calls=2)
     if hooks and table.run.format != "trace":
         yield replace(_slow_hook(table, table.action(largest(hooks))), least_share=LEAST_SHARE)
 
@@ -28,7 +29,7 @@ def check_rows(table: Table) -> Charges:
         row = table.action(span.name)
         text = f"{table.took(row)} It runs after the last step."
         fix = "Make its work cheaper, or do it in a job of its own."
-        yield Charge(_title(row), text, fix, "measured", outside_s=table.timed[span].seconds, phase="shutdown")
+        yield Charge(_title(row), text, fix, "measured", outside_s=table.timed[span].seconds, phase=Phase.SHUTDOWN)
     yield from _in_no_phase(table)
 
 
@@ -38,7 +39,7 @@ def _title(row: Row) -> str:
 
 def _in_the_loop(table: Table, span: Span) -> Charges:
     role, row = table.role(span.name), table.action(span.name)
-    if role in _CONTAINERS or (role == "optimizer" and span.phase != "optimizer"):
+    if role in _CONTAINERS or (role == "optimizer" and span.phase != Phase.OPTIMIZER):
         return
     if role in ("evaluation", "outer evaluation") and table.evaluation:
         return  # The model's work is all that such a loop is for.
@@ -46,7 +47,7 @@ def _in_the_loop(table: Table, span: Span) -> Charges:
         yield from _lopsided(table, span, row)
     elif role == "optimizer":
         yield from _slow_update(table, span)
-    elif span.phase == "transfer" or role == "evaluation to device":
+    elif span.phase == Phase.TRANSFER or role == "evaluation to device":
         text = table.took(row) + ("" if table.on_cpu else " On a GPU, a copy may be waiting for the model.")
         fix = f"Move any work on the batch into the dataset. On a GPU, give the loader pin_memory=True. {_LOOK}"
         yield Charge(_title(row), text, fix, table.grade(stalls_device=False), table.rest_of(row.name))

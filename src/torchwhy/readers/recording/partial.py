@@ -6,7 +6,7 @@ from typing import Any
 
 from ...model import Span, Window
 from ...model.run import span_totals
-from ...probe.schema import Section, SpanName
+from ...probe.schema import Scope, Section, SpanName
 from .fields import Json, count
 from .process import Process, last_windows
 from .process_file import Lines, Reader, starts
@@ -79,7 +79,7 @@ class _TimesReader(Reader):
     def _read_span(self, record: Json) -> None:
         super()._read_span(record)
         span = self._spans[record["id"]]
-        name = span.name if span.waits_for or span.name == SpanName.EMPTY_CACHE or span.scope != "step" else ""
+        name = span.name if span.waits_for or span.name == SpanName.EMPTY_CACHE or span.scope != Scope.STEP else ""
         self._spans[record["id"]] = self._stand_ins.setdefault((span.phase, span.scope, name), span)
 
     def _read_window(self, record: Json) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...model import Row, Run, Span, Timing, Window
 from ...model.run import by_phase
 from ...model.units import counted, duration, percent
-from ...probe.schema import Observation, Work
+from ...probe.schema import Observation, Phase, Scope, Work
 from ..action_roles import STAGE_PHASES, role_in, stage_of
 from .lightning_release import releases_of
 
@@ -199,11 +199,11 @@ class ActionTree:
 
     def _fit_to_unknown_optimizer(self) -> None:
         """Without the update itself, zero_grad and the like would pass for the whole of the optimizer's time."""
-        roles = {role.name for role in self._roles.values() if role.phase == "optimizer"} - self._uncounted
+        roles = {role.name for role in self._roles.values() if role.phase == Phase.OPTIMIZER} - self._uncounted
         if not (self._inclusive and roles & {"optimizer", "batch"}):
             for name, role in self._roles.items():
-                if role.phase == "optimizer":
-                    self._roles[name] = role._replace(phase="other")
+                if role.phase == Phase.OPTIMIZER:
+                    self._roles[name] = role._replace(phase=Phase.OTHER)
 
     def _holder(self, role: str) -> str | None:
         return next((holder for holder in self._holders.get(role, ()) if holder in self._rows), None)
@@ -212,7 +212,7 @@ class ActionTree:
         """The rows inside this role, each followed by those inside it. Their own times are noted in `_spans`."""
         for role, rows in self._groups_inside(holder):
             _, phase, scope = self._roles[rows[0].name]
-            is_sanity_check = scope == "evaluation" and not in_epoch and self._has("epoch")
+            is_sanity_check = scope == Scope.EVALUATION and not in_epoch and self._has("epoch")
             span = Span(rows[0].name, phase, "startup" if is_sanity_check else scope, parent)
             if role in self._uncounted or (role in _PARENTS and not self._inclusive):
                 yield from (replace(row, depth=depth) for row in rows)
@@ -260,7 +260,7 @@ class ActionTree:
         windows = [Window(0, 0, self._spans)] if phases else []
         if phases and steps and whole_steps and self._inclusive:
             spans = self._without_idle_epoch_hooks()
-            once = {span: time for span, time in spans.items() if span.scope in ("startup", "shutdown")}
+            once = {span: time for span, time in spans.items() if span.scope in (Scope.STARTUP, Scope.SHUTDOWN)}
             recurring = {span: time for span, time in spans.items() if span not in once}
             windows = [Window(0, 0, once), Window(steps, self._calls("epoch") or 0, recurring)]
         work = {
@@ -286,10 +286,10 @@ class ActionTree:
 
     def _without_idle_epoch_hooks(self) -> dict[Span, Timing]:
         """Hooks that did next to nothing do not measure the work between epochs, as the rest of it has no row."""
-        hooks_s = sum(time.seconds for span, time in self._spans.items() if span.scope == "epoch")
+        hooks_s = sum(time.seconds for span, time in self._spans.items() if span.scope == Scope.EPOCH)
         if hooks_s >= _ROUNDING * self._total("epoch"):
             return self._spans
-        once = {span: replace(span, scope="startup") for span in self._spans if span.scope == "epoch"}
+        once = {span: replace(span, scope=Scope.STARTUP) for span in self._spans if span.scope == Scope.EPOCH}
         return {once.get(span, span): time for span, time in self._spans.items()}
 
     def _phases(self) -> dict[str, float]:
@@ -298,7 +298,7 @@ class ActionTree:
             phases.pop("other", None)
         if self._wall_s is None or not phases:
             return phases
-        named = {phase: seconds for phase, seconds in phases.items() if phase != "other"}
+        named = {phase: seconds for phase, seconds in phases.items() if phase != Phase.OTHER}
         rest_s = self._wall_s - sum(named.values())
         if rest_s < -_ROUNDING * self._wall_s:
             self._warnings.append("The rows add up to more than the total however they nest, so no phases are given.")

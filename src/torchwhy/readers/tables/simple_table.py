@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...model import Row, Run
+from ...probe.schema import Scope
 from .. import limits
 from ..action_roles import STAGE_PHASES, hook_of, role_of, stage_of
 from .action_tree import ActionTree
@@ -145,7 +146,9 @@ def _is_cut_short(table: SimpleTable) -> bool:
     # Every whole table has hooks that run once, and do next to nothing.
     scopes = [(role.scope, row.total_s) for row in table.rows if (role := role_of(row.name))]
     idle_s = _IDLE_HOOK * max((row.total_s for row in table.rows), default=0.0)
-    return bool(scopes) and not any(scope in ("startup", "shutdown") and time <= idle_s for scope, time in scopes)
+    return bool(scopes) and not any(
+        scope in (Scope.STARTUP, Scope.SHUTDOWN) and time <= idle_s for scope, time in scopes
+    )
 
 
 def _continues(earlier: SimpleTable, later: SimpleTable) -> bool:

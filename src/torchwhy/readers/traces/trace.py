@@ -10,7 +10,7 @@ from typing import Any
 from ...model import DeviceTime, Row, Run, Span, Timing, Window
 from ...model.run import EVALUATION_PHASES, by_phase
 from ...model.units import counted
-from ...probe.schema import Work
+from ...probe.schema import Phase, Work
 from ..limits import Refused
 from .intervals import Intervals
 from .json_stream import JsonStream
@@ -91,7 +91,7 @@ def _phase_claims(events: TraceEvents, main: Tracks, steps: _Steps) -> list[tupl
         lead_ups = Intervals(from_marks) - updates
     return [
         # Lightning's fetch for validation holds the loader's own annotation.
-        *((phase, main[phase]) for phase in ("checkpoint", "logging", "callbacks", *EVALUATION_PHASES)),
+        *((phase, main[phase]) for phase in (Phase.CHECKPOINT, Phase.LOGGING, Phase.CALLBACKS, *EVALUATION_PHASES)),
         ("data", fetches),
         ("transfer", main["transfer"]),
         ("optimizer", main["zero grad"]),
@@ -148,7 +148,7 @@ def _device_time(events: TraceEvents, whole: Intervals, phases: dict[str, Interv
     copies, communication = device["device copy"] & whole, device["communication"] & whole
     idle = whole - device["compute"] - copies - communication
     waits = (events.on_any_thread("sync", "blocking copy call") | events.calls_that("download")) & whole
-    data, transfer = (phases.get(phase, Intervals()) for phase in ("data", "transfer"))
+    data, transfer = (phases.get(phase, Intervals()) for phase in (Phase.DATA, Phase.TRANSFER))
     # A wait that found no computation under way drained nothing: the host was behind anyway.
     ends = [end for start, end in waits - transfer if device["compute"].touches(start, end)]
     drained = Intervals(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ...frameworks import lightning
 from ...model import Row, Run
 from ...model.units import duration
+from ...probe.schema import Phase
 from .. import layout
 from ..blocks import Grid, Line, Section, Table
 from .cards import row_name
@@ -79,7 +80,7 @@ def _largest_imported(run: Run, kind: str, rows: list[Row]) -> list[Row]:
     if kind == "module" or (run.format == "trace" and kind != ("kernel" if run.device_time else "operator")):
         return []
     if kind == "function":
-        rows = [row for row in rows if row.phase not in ("startup", "shutdown")]
+        rows = [row for row in rows if row.phase not in (Phase.STARTUP, Phase.SHUTDOWN)]
     return _ranked(rows, run)[:_ROWS_ON_A_SCREEN]
 
 

@@ -11,7 +11,7 @@ from ...model import Location, Row, Run
 from ...model.code import Code
 from ...model.fix import SetOption
 from ...model.units import duration
-from ...probe.schema import Origin, Setting
+from ...probe.schema import Origin, Phase, Setting
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Gap, Rule, Table, TableTurn, Turn
 
 _MOST_OVER_SAMPLED = 1.5
@@ -54,7 +54,7 @@ def explain(gap: Gap) -> Claims:
 
 
 def _may_be_forward(row: Row) -> bool:
-    return row.action is None or row.phase == "forward"
+    return row.action is None or row.phase == Phase.FORWARD
 
 
 def check_functions(table: Table) -> Charges:

@@ -16,7 +16,7 @@ from ...model import Window
 from ...model.callers import left_to, library_calling
 from ...model.fix import LessOften, Option, SetOption
 from ...model.units import counted, duration, size
-from ...probe.schema import SpanKind, Work
+from ...probe.schema import Phase, SpanKind, Work
 from ..evidence.table import largest, short
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
@@ -77,7 +77,7 @@ def check(evidence: Evidence) -> Claims:
 
 def check_functions(table: Table) -> Charges:
     # Under an action, the phase has the whole save, with the write to disk.
-    if calls := table.calls_of(r"\bserialization\.py:\d+\(save\)", fits=lambda row: row.phase != "checkpoint"):
+    if calls := table.calls_of(r"\bserialization\.py:\d+\(save\)", fits=lambda row: row.phase != Phase.CHECKPOINT):
         text = f"{calls} Training stops while one is written."
         yield Charge(_TITLE, text, _SAVE_LESS, "measured", calls.costs, _LEAST_SHARE)
 
@@ -85,7 +85,7 @@ def check_functions(table: Table) -> Charges:
 def check_phase(table: Table) -> Charges:
     if table.found(RULE.cause) or table.evaluation:
         return
-    saves = table.free(lambda span: span.phase == "checkpoint", fewest_calls=2)
+    saves = table.free(lambda span: span.phase == Phase.CHECKPOINT, fewest_calls=2)
     if saves and table.run.format != "trace":  # A few steps do not show how often it happens.
         text = f"Training stops while one is written, mostly in {short(largest(saves))}."
         yield Charge(_TITLE, text, _LONGER_INTERVAL, table.grade(stalls_device=True), saves, _LEAST_SHARE)
@@ -97,7 +97,7 @@ def check_phase(table: Table) -> Charges:
 
 def check_row(table: Table) -> Charges:
     span = table.most_of_the_loop()
-    if span and span.phase == "checkpoint" and span.name.startswith("["):
+    if span and span.phase == Phase.CHECKPOINT and span.name.startswith("["):
         title, text = "Saving a checkpoint takes much of the time", table.took(table.action(span.name))
         fix = "Leave out what does not change, such as frozen weights, or save to a faster disk."
         yield Charge(title, text, fix, table.grade(stalls_device=True), table.rest_of(span.name))

@@ -9,7 +9,7 @@ from ...analysis.breakdown import Side, owner
 from ...analysis.ledger import Slice, grouped, hottest_line
 from ...model.fix import Advice
 from ...model.units import duration
-from ...probe.schema import Setting, Work
+from ...probe.schema import Phase, Setting, Work
 from ..rule import Claim, Claims, Gap, Rule, Turn
 
 _LARGER = 1.5
@@ -23,7 +23,11 @@ _FIX = Advice("Look for work over the whole dataset, such as a copy, search or f
 def _by_line(side: Side) -> dict[str, list[Slice]]:
     def line(piece: Slice) -> str | None:
         frame = owner(piece)
-        if frame is None or piece.runs_module or piece.span.phase in ("backward", "optimizer", "checkpoint"):
+        if (
+            frame is None
+            or piece.runs_module
+            or piece.span.phase in (Phase.BACKWARD, Phase.OPTIMIZER, Phase.CHECKPOINT)
+        ):
             return None
         return side.code.line_key(frame)
 

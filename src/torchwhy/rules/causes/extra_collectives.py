@@ -11,7 +11,7 @@ from ...model.callers import left_to
 from ...model.fix import EditSource
 from ...model.rank import call_of
 from ...model.units import counted
-from ...probe.schema import Family, Phase, SpanKind, SpanName
+from ...probe.schema import Family, Phase, Scope, SpanKind, SpanName
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _SMALL_BYTES = 4096
@@ -42,7 +42,7 @@ def _fix(piece: Slice, kinds: list[str]) -> str:
 
 def check(evidence: Evidence) -> Claims:
     run = evidence.run
-    sites = grouped(evidence.waits, lambda piece: piece.span.name if piece.span.scope == "step" else None)
+    sites = grouped(evidence.waits, lambda piece: piece.span.name if piece.span.scope == Scope.STEP else None)
     small = {
         name: evidence.calls_per_step(name)
         for name in sites

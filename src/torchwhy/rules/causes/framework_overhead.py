@@ -8,7 +8,7 @@ from ...analysis.ledger import Slice, seconds
 from ...frameworks import is_save
 from ...model.fix import Advice
 from ...model.units import duration
-from ...probe.schema import Origin, SpanKind, SpanName
+from ...probe.schema import Origin, Phase, Scope, SpanKind, SpanName
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _TITLE = "The step is small enough for Lightning's own work to show"
@@ -24,11 +24,11 @@ def _is_in_a_hook(piece: Slice) -> bool:
 
 def _is_lightnings(piece: Slice) -> bool:
     span = piece.span
-    if span.scope != "step" or any(map(is_save, span.path())) or span.name.startswith(SpanKind.LOGGER):
+    if span.scope != Scope.STEP or any(map(is_save, span.path())) or span.name.startswith(SpanKind.LOGGER):
         return False
     if span.name == SpanName.SELF_LOG:
         return True
-    if span.phase in ("other", "callbacks", "logging", "transfer", "checkpoint"):
+    if span.phase in (Phase.OTHER, Phase.CALLBACKS, Phase.LOGGING, Phase.TRANSFER, Phase.CHECKPOINT):
         return not _is_in_a_hook(piece)
     return bool(piece.stack) and piece.own_frame is None and piece.stack[-1].module.startswith(_LIGHTNINGS[:2])
 

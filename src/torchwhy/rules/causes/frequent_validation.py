@@ -12,7 +12,7 @@ from ...analysis.ledger import Slice, grouped, longest_group, state_share
 from ...model import Frame, Location
 from ...model.fix import LessOften, SetOption
 from ...model.units import counted, duration
-from ...probe.schema import Observation
+from ...probe.schema import Observation, Phase, Scope
 from ..evidence.table import MOST, largest, short
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 from .slow_input import loader_advice
@@ -26,8 +26,8 @@ _UNLIKE = 4
 def _outermost_own_line(evidence: Evidence, pieces: list[Slice]) -> Location | None:
     """The training loop's line that starts the evaluation: where its stacks part from those of backward."""
     host = evidence.host if evidence.run.device_phases else evidence.slices
-    pieces = [piece for piece in host if piece.span.phase == "validation"] if evidence.run.device_phases else pieces
-    training = next((piece.stack for piece in host if piece.span.phase == "backward" and piece.stack), ())
+    pieces = [piece for piece in host if piece.span.phase == Phase.VALIDATION] if evidence.run.device_phases else pieces
+    training = next((piece.stack for piece in host if piece.span.phase == Phase.BACKWARD and piece.stack), ())
 
     def branch(piece: Slice) -> Frame | None:
         return next((frame for frame in piece.stack if frame.user and frame not in training), None)
@@ -61,7 +61,7 @@ def _interval(rounds: list[tuple[int, float]]) -> float | None:
 
 
 def check(evidence: Evidence) -> Claims:
-    passes = evidence.calls(lambda span: span.scope == "evaluation" and span.phase == "validation")
+    passes = evidence.calls(lambda span: span.scope == Scope.EVALUATION and span.phase == Phase.VALIDATION)
     if passes < 3:
         return
     pieces = evidence.in_phase("validation")
@@ -90,7 +90,7 @@ def check_phase(table: Table) -> Charges:
     # A hook that takes most of the time is a cause of its own, which validating less often would only hide.
     costs = {
         name: seconds
-        for name, seconds in table.free(lambda span: span.phase == "validation").items()
+        for name, seconds in table.free(lambda span: span.phase == Phase.VALIDATION).items()
         if seconds <= MOST * table.whole_s or table.role(name) != "evaluation hook"
     }
     if not costs:

@@ -23,7 +23,7 @@ from ...model import Frame, Stage, Tensors, Window
 from ...model.fix import Advice, EditSource, Fix
 from ...model.inspection import Value
 from ...model.units import dimensions, duration
-from ...probe.schema import Phase, Work
+from ...probe.schema import Phase, Scope, Work
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _GROWTH_BEYOND_DRIFT = 1.6
@@ -97,7 +97,7 @@ def check(evidence: Evidence) -> Claims:
     for phase, stages in _grown(evidence).items():
         worst = max(stages)
         line, early, late = _line_that_grew(evidence, phase, worst), worst.early, worst.late
-        pieces = [piece for piece in evidence.slices if piece.span.phase == phase and piece.span.scope == "step"]
+        pieces = [piece for piece in evidence.slices if piece.span.phase == phase and piece.span.scope == Scope.STEP]
         # The phase's mean step, had it stayed at its early level in each stage.
         whole_s = sum(window.phases("step").get(phase, 0.0) for window in evidence.steady_windows)
         level_s = (whole_s - sum(one.above_early_s for one in stages)) / evidence.steady.steps

@@ -15,7 +15,7 @@ from ...model.callers import left_to
 from ...model.code import only
 from ...model.fix import Advice, EditSource, Fix
 from ...model.units import counted, duration, sentence
-from ...probe.schema import Observation, Setting, Work
+from ...probe.schema import Observation, Phase, Setting, Work
 from ..evidence.waits import Wait, device_waits, idle, waited_s
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
@@ -111,7 +111,7 @@ def _counted(evidence: Evidence) -> Claims:
 
 
 def _waits(row: Row) -> bool:
-    return row.total_s > _WAITING_S * (row.calls or 0) and row.phase != "data"
+    return row.total_s > _WAITING_S * (row.calls or 0) and row.phase != Phase.DATA
 
 
 def check_functions(table: Table) -> Charges:

@@ -11,7 +11,7 @@ from ...analysis.ledger import Slice, grouped, hottest_line, longest_group, seco
 from ...model.callers import left_to, library_calling
 from ...model.code import Loop
 from ...model.fix import EditSource
-from ...probe.schema import SpanName
+from ...probe.schema import Phase, Scope, SpanName
 from ..evidence.syntax import called_names
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
@@ -48,7 +48,7 @@ def check(evidence: Evidence) -> Claims:
     pieces = [
         piece
         for piece in evidence.on_host(evidence.where(lambda piece: piece.passes_through(*_LIBRARIES)))
-        if piece.span.phase != "logging" or (piece.span.name != SpanName.SELF_LOG and _metric(piece))
+        if piece.span.phase != Phase.LOGGING or (piece.span.name != SpanName.SELF_LOG and _metric(piece))
     ]
     if not pieces or evidence.accumulates(hottest_line(pieces)):
         return
@@ -59,7 +59,7 @@ def check(evidence: Evidence) -> Claims:
     line = evidence.own_line(pieces)
     if is_an_object and _computes_in_a_loop(evidence, computing) and seconds(computing) > seconds(pieces) / 2:
         fix = "compute() is called for every batch. Call only update() in the loop, and compute() once after it."
-    elif scope != "step":
+    elif scope != Scope.STEP:
         fix = "Compute it on fewer samples, or less often."
     elif is_an_object and seconds(computing) > seconds(pieces) / 3:
         fix = "Call metric.update() in the step, and compute() once an epoch."

@@ -13,7 +13,7 @@ from ...analysis.ledger import Slice, grouped, steady_part
 from ...model import Frame
 from ...model.code import Code, Loop, iterated
 from ...model.fix import Advice, EditSource, Fix
-from ...probe.schema import SpanName, Work
+from ...probe.schema import Phase, Scope, SpanName, Work
 from ..evidence.syntax import called_names, changes_in_place
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
@@ -72,7 +72,11 @@ def _scans(evidence: Evidence) -> dict[Loop | str, list[Slice]]:
 
     def scan_of(piece: Slice) -> Loop | str | None:
         span = piece.span
-        if span.scope != "step" or span.name.endswith(SpanName.OPTIMIZER_STEP_SUFFIX) or span.phase == "checkpoint":
+        if (
+            span.scope != Scope.STEP
+            or span.name.endswith(SpanName.OPTIMIZER_STEP_SUFFIX)
+            or span.phase == Phase.CHECKPOINT
+        ):
             return None
         for frame in piece.stack:
             if frame.user and (loop := scan_around(frame)):
@@ -83,7 +87,7 @@ def _scans(evidence: Evidence) -> dict[Loop | str, list[Slice]]:
 
     # A loop with backward passes in it is the training itself.
     found = grouped(evidence.slices, scan_of).items()
-    return {scan: pieces for scan, pieces in found if all(p.span.phase != "backward" for p in pieces)}
+    return {scan: pieces for scan, pieces in found if all(p.span.phase != Phase.BACKWARD for p in pieces)}
 
 
 def check(evidence: Evidence) -> Claims:

@@ -8,7 +8,7 @@ from ...analysis.ledger import Slice, longest_group
 from ...model.callers import left_to, library_calling
 from ...model.fix import EditSource, Fix, Option, SetOption
 from ...model.units import duration
-from ...probe.schema import SpanKind, SpanName
+from ...probe.schema import Phase, SpanKind, SpanName
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
 _TRIALS = (Option("progress_bar", False),)
@@ -28,7 +28,7 @@ def _bar(piece: Slice) -> str | None:
     if any(frame.function == "get_standard_metrics" for frame in piece.stack):  # Which asks loggers for a version.
         return None
     span = path[1] if piece.span.name == SpanName.TQDM and path[1:] else piece.span
-    if span.phase == "logging" and span.name.startswith(SpanKind.CALLBACK):
+    if span.phase == Phase.LOGGING and span.name.startswith(SpanKind.CALLBACK):
         return span.callback
     if piece.span.name == SpanName.TQDM:
         return "tqdm"

@@ -9,7 +9,7 @@ from ...model import Span
 from ...model.fix import EditSource
 from ...model.run import span_totals
 from ...model.units import counted
-from ...probe.schema import Observation, Origin
+from ...probe.schema import Observation, Origin, Phase
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _FEWEST_COMPILING_STEPS = 4
@@ -17,7 +17,7 @@ _FEWEST_COMPILING_STEPS = 4
 
 def _is_compilation(span: Span) -> bool:
     """And not a call that is timed inside one."""
-    return span.phase == "compile" and not (span.parent and span.parent.phase == "compile")
+    return span.phase == Phase.COMPILE and not (span.parent and span.parent.phase == Phase.COMPILE)
 
 
 def check(evidence: Evidence) -> Claims:

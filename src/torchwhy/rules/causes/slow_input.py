@@ -16,7 +16,7 @@ from ...frameworks import MODULES
 from ...model import Location, Row, Run
 from ...model.fix import Advice, EditSource, Fix, SetOption
 from ...model.units import counted, duration
-from ...probe.schema import Setting
+from ...probe.schema import Phase, Setting
 from ..evidence.table import hottest_function, short
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
@@ -165,12 +165,12 @@ def check_phase(table: Table) -> Charges:
     run, fix = table.run, loader_advice(table.evaluation)
     if run.device_time:
         return
-    if fetches := table.free(lambda span: span.phase == "data"):
+    if fetches := table.free(lambda span: span.phase == Phase.DATA):
         fetch = table.longest_action("data")
         if fetch and (run.steps or fetch.calls or _FEWEST_BATCHES) < _FEWEST_BATCHES:
             return  # The wait for the first batch, while workers start, is no sign of a slow loader.
         where = f", in {short(fetch.name)}" if fetch else ""
-        functions = [row for row in run.rows if row.kind == "function" and row.phase == "data"]
+        functions = [row for row in run.rows if row.kind == "function" and row.phase == Phase.DATA]
         text = f"Fetching batches took {duration(run.phases['data'])}{where}.{hottest_function(functions)}"
         grade = table.grade(stalls_device=not run.on_accelerator)
         line = _dataset(functions or list(run.rows), run.phases["data"])

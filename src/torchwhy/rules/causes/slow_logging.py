@@ -14,7 +14,7 @@ from ...analysis.ledger import Slice, grouped, longest_group, seconds, state_sha
 from ...model import Frame
 from ...model.fix import Advice, EditSource, Fix, SetOption
 from ...model.units import duration
-from ...probe.schema import Setting, SpanKind, SpanName
+from ...probe.schema import Phase, Scope, Setting, SpanKind, SpanName
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
 _PRINTS = {
@@ -31,8 +31,8 @@ _USUAL_INTERVAL = 50
 
 
 def _kind(evidence: Evidence, piece: Slice) -> str | None:
-    if piece.span.phase == "logging" and not piece.span.name.startswith((SpanKind.CALLBACK, SpanName.TQDM)):
-        names = [span.name for span in piece.span.path() if span.phase == "logging"]
+    if piece.span.phase == Phase.LOGGING and not piece.span.name.startswith((SpanKind.CALLBACK, SpanName.TQDM)):
+        names = [span.name for span in piece.span.path() if span.phase == Phase.LOGGING]
         logger = next((name for name in reversed(names) if name.startswith(SpanKind.LOGGER)), names[-1])
         if logger == _SELF_LOG or logger.startswith(SpanKind.TRAINER):
             return _SELF_LOG
@@ -79,7 +79,7 @@ def _write_less(evidence: Evidence, pieces: Sequence[Slice]) -> Fix:
 
 def check(evidence: Evidence) -> Claims:
     kinds = grouped(evidence.on_host(evidence.slices), lambda piece: _kind(evidence, piece))
-    calls = evidence.calls(lambda span: span.name == _SELF_LOG and span.scope == "step")
+    calls = evidence.calls(lambda span: span.name == _SELF_LOG and span.scope == Scope.STEP)
     values = calls / evidence.steady.steps
     if values <= _ORDINARY_VALUES:
         kinds.pop(_SELF_LOG, None)

@@ -7,7 +7,7 @@ the line is the one that was seen to turn it on. There is none if a library does
 
 from ...model import Location, Run
 from ...model.fix import SetOption
-from ...probe.schema import Origin, Setting, Work
+from ...probe.schema import Origin, Phase, Setting, Work
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 # Each dtype, and the method that casts to it.
@@ -32,7 +32,7 @@ def _in_the_weights(evidence: Evidence, dtype: str) -> tuple[str, Location | Non
     line = code.only_call_of(_CASTS[dtype]) or code.only_use_of(f"torch.{dtype}", f"torch.{_CASTS[dtype]}")
     if dtype == "float64" and line is None:  # It is often spelled nowhere, having come with the data.
         words += " NumPy makes float64 unless told otherwise."
-        line = evidence.own_line(evidence.where(lambda piece: piece.span.phase == "forward" and piece.runs_module))
+        line = evidence.own_line(evidence.where(lambda piece: piece.span.phase == Phase.FORWARD and piece.runs_module))
     return words, line
 
 

@@ -13,6 +13,7 @@ from ...model import Frame, Row
 from ...model.fix import Advice, EditSource, Fix
 from ...model.units import duration
 from ...probe.records import WAITING_FOR_GIL
+from ...probe.schema import Phase, Scope
 from ..evidence.table import short
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
@@ -44,7 +45,9 @@ def _is_own_set_up(piece: Slice) -> bool:
         return False
     importing = any("importlib" in called.module for called in piece.called_frames)
     return (
-        piece.span.scope == "startup" and piece.span.phase not in ("checkpoint", "compile", "rollout") and not importing
+        piece.span.scope == Scope.STARTUP
+        and piece.span.phase not in (Phase.CHECKPOINT, Phase.COMPILE, Phase.ROLLOUT)
+        and not importing
     )
 
 
@@ -114,9 +117,9 @@ def _slow_action(table: Table, row: Row) -> Charge:
     title = f"{'The run' if table.evaluation else 'Training'} is slow to start"
     text = f"{short(row.name)} took {duration(row.total_s)}, before the first step.{table.hottest_under(row)}"
     fix = "Do its work once and keep the result on disk, or leave it to the loader's workers."
-    if row.phase == "validation":
+    if row.phase == Phase.VALIDATION:
         fix = "That is the sanity check, which num_sanity_val_steps=0 skips."
-    return Charge(title, text, fix, "measured", outside_s=row.total_s, phase="startup")
+    return Charge(title, text, fix, "measured", outside_s=row.total_s, phase=Phase.STARTUP)
 
 
 _TABLES = {TableTurn.PHASE: check_phase, TableTurn.ROW: check_row}

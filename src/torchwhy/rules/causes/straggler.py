@@ -14,7 +14,7 @@ from ...model.fix import Advice
 from ...model.rank import Lateness, numbered
 from ...model.run import MODEL_PHASES
 from ...model.units import duration, setting
-from ...probe.schema import Work
+from ...probe.schema import Phase, Work
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _BALANCE = "Give every rank the same amount of work in a step: deal batches out in turn, or group them by length."
@@ -63,7 +63,7 @@ def _one_is_late(evidence: Evidence, lateness: Lateness, pieces: list[Slice]) ->
 def _telling_line(pieces: list[Slice], phases: list[str]) -> Frame | None:
     """A backward pass has one line, whatever makes it long. Its forward pass says more."""
     telling = [piece for piece in pieces if piece.own_frame and piece.span.phase in phases] or pieces
-    return hottest_line(piece for piece in telling if piece.span.phase != "backward") or hottest_line(telling)
+    return hottest_line(piece for piece in telling if piece.span.phase != Phase.BACKWARD) or hottest_line(telling)
 
 
 def _on_host(lateness: Lateness, ranks: dict[int, Rank]) -> str:
@@ -84,12 +84,12 @@ def _in_turn(evidence: Evidence, lateness: Lateness, pieces: list[Slice]) -> Cla
         return pvariance(times, fmean(times))
 
     phase = max(evidence.steady.phases, key=spread)
-    shown = "forward" if phase == "backward" else phase
+    shown = "forward" if phase == Phase.BACKWARD else phase
     return Claim(
         "The ranks are late in turn, and wait for each other",
         f"In each step a rank waits {duration(lateness.seconds)} on average for whichever is slowest. "
         f"The {phase} phase varies most.",
-        Advice("Even out the cost of loading, or add workers to absorb it." if phase == "data" else _BALANCE),
+        Advice("Even out the cost of loading, or add workers to absorb it." if phase == Phase.DATA else _BALANCE),
         evidence.code.locate(hottest_line(evidence.in_phase(shown))),
         pieces,
     )

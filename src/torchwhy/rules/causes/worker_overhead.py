@@ -7,7 +7,7 @@ a batch with the time that a worker was sampled making one. The cost is the diff
 from ...analysis.ledger import loading
 from ...model.fix import SetOption
 from ...model.units import duration
-from ...probe.schema import Setting
+from ...probe.schema import Phase, Scope, Setting
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _FEWEST_WORKER_SAMPLES = 30
@@ -19,7 +19,7 @@ def check(evidence: Evidence) -> Claims:
     run = evidence.run
     if sum(sample.hits for sample in run.worker_samples) < _FEWEST_WORKER_SAMPLES:
         return
-    pieces = evidence.where(lambda piece: piece.span.phase == "data" and piece.span.scope == "step")
+    pieces = evidence.where(lambda piece: piece.span.phase == Phase.DATA and piece.span.scope == Scope.STEP)
     wait_s = evidence.step_s(pieces)
     busy_workers = loading(run)[1] * run.settings.get(Setting.LOADER_NUM_WORKERS, 0)
     load_s = busy_workers * evidence.steady.seconds / evidence.steady.steps

@@ -13,7 +13,7 @@ from ...model import Frame, Location, Run, Span, Steady, Window
 from ...model.code import Code
 from ...model.run import EVALUATION_PHASES, MODEL_PHASES, Key, span_totals
 from ...model.units import percent
-from ...probe.schema import Phase
+from ...probe.schema import Phase, Scope
 from .syntax import Syntax
 
 _GROWN = 2
@@ -180,7 +180,7 @@ def _kind(piece: Slice) -> str:
     if piece.period == "outside":
         return "outside"
     # Evaluation keeps its waits: done less often, it has fewer.
-    waits = piece.span.waits_for and piece.span.scope != "evaluation"
+    waits = piece.span.waits_for and piece.span.scope != Scope.EVALUATION
     # No rule for the host's code may take the work that it gave a device for its own.
-    elsewhere = piece.span.on_device and piece.span.scope != "evaluation" and piece.span.phase not in MODEL_PHASES
+    elsewhere = piece.span.on_device and piece.span.scope != Scope.EVALUATION and piece.span.phase not in MODEL_PHASES
     return "wait" if waits or elsewhere else "training"

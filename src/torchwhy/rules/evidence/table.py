@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ...model import Finding, Grade, Row, Run, Span
 from ...model.run import span_totals
 from ...model.units import counted, duration
-from ...probe.schema import Observation, Work
+from ...probe.schema import Observation, Phase, Scope, Work
 from ..claim import Charge
 
 MOST = 0.5
@@ -56,7 +56,9 @@ class Table:
         self.run = run
         self.findings: list[Finding] = []
         self.timed = span_totals(run.windows)
-        self.spans = {span: timing for span, timing in self.timed.items() if span.scope not in ("startup", "shutdown")}
+        self.spans = {
+            span: timing for span, timing in self.timed.items() if span.scope not in (Scope.STARTUP, Scope.SHUTDOWN)
+        }
         """Those of the loop."""
         self._free = {span.name: timing.seconds for span, timing in self.spans.items()}
         self._by_cause: dict[str, dict[str, float]] = defaultdict(dict)
@@ -91,7 +93,9 @@ class Table:
 
     @property
     def mostly_model(self) -> bool:
-        model_s = sum(self.run.phases.get(phase, 0.0) for phase in ("forward", "backward", self.evaluation or ""))
+        model_s = sum(
+            self.run.phases.get(phase, 0.0) for phase in (Phase.FORWARD, Phase.BACKWARD, self.evaluation or "")
+        )
         return bool(self.whole_s and model_s > MOST * self.whole_s)
 
     @property
@@ -212,7 +216,7 @@ class Table:
     def _take(self, finding: Finding, costs: Mapping[str, float], least_share: float) -> None:
         """Keep the finding, priced at what is still free of these costs, if that is enough."""
         costs = {name: max(0.0, min(seconds, self._free.get(name, seconds))) for name, seconds in costs.items()}
-        in_loop = (one for one in self.findings if one.phase not in ("startup", "shutdown"))
+        in_loop = (one for one in self.findings if one.phase not in (Phase.STARTUP, Phase.SHUTDOWN))
         left_s = (self.whole_s or self._known_s) - sum(one.cost_s or 0.0 for one in in_loop)
         cost_s = min(sum(costs.values()), left_s)
         if cost_s <= 0 or cost_s < least_share * (self.whole_s or _MARGIN * self._known_s):

@@ -9,6 +9,7 @@ from ...analysis.ledger import Slice, grouped, seconds
 from ...frameworks import framework_of
 from ...model import Finding, Frame, Location
 from ...model.fix import Advice
+from ...probe.schema import Phase
 from ..catalogue import all_rules
 from ..rule import Claim, Claims, Gap, Rule, Turn
 from .recording import FEWEST_HITS, claims, is_certain
@@ -127,7 +128,9 @@ def _finding(rule: Rule, offer: Claim, gap: Gap, cost: float | None) -> Finding:
         certain = certain and is_certain(rule, offer, gap.slow.run)
     for phase in offer.growth.keys() - gap.fast.phases_seen:
         # The faster run may have had the same cost inside another phase, if it has room for it there.
-        room = sum(gap.fast.phase_s(host) or 0.0 for host in (("forward", "other") if phase == "data" else ("other",)))
+        room = sum(
+            gap.fast.phase_s(host) or 0.0 for host in (("forward", "other") if phase == Phase.DATA else ("other",))
+        )
         certain = certain and room < (cost or 0.0) / 2
     framework = framework_of(gap.slow.run, gap.slow.code)
     finding = offer.as_finding(rule.cause, "measured" if certain else "suspected", framework)
