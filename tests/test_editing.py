@@ -47,7 +47,11 @@ def asking(run, name, value, line=None):
 
 
 def sound(run, *changes):
-    return replace(run, findings=(), opportunities=tuple(Opportunity(change, "", 0.01) for change in changes))
+    pairs = (change.split("=") for change in changes)
+    options = [Option(name, True if value == "True" else value) for name, value in pairs]
+    return replace(
+        run, findings=(), opportunities=tuple(Opportunity(str(one), "", 0.01, option=one) for one in options)
+    )
 
 
 def offered(run, name, command="python train.py", content=None):

@@ -1,6 +1,5 @@
 """The lines that take the time, whether or not a rule has anything to say of them."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -29,7 +28,6 @@ _RARE = 0.2
 # A line that runs in every step, and is hit this often in a window, is hit in nearly all of them.
 _HITS_IN_A_BURST = 6
 _BACKWARD = "the backward pass, not split by line"
-_PROFILED_FUNCTION = re.compile(r"(.+):(\d{1,9})\((.+)\)")
 
 
 def with_hottest(run: Run, slices: Sequence[Slice], claimed: Collection[Slice], code: Code, inside: Inside) -> Run:
@@ -191,13 +189,12 @@ def of_report(run: Run) -> tuple[Hot, ...]:
     steps = run.steady.steps if run.steady else None
     if steps:
         rows = [row for row in rows if row.phase not in (Phase.STARTUP, Phase.SHUTDOWN)]
-    own = summed((row.name, row.self_s or 0.0) for row in rows)
-    calls = summed((row.name, row.calls or 0) for row in rows)
+    own = summed((row.definition, row.self_s or 0.0) for row in rows)
+    calls = summed((row.definition, row.calls or 0) for row in rows)
     total_s = max(run.steady.seconds if run.steady else run.wall_s or 0.0, sum(own.values()))
     entries = []
-    for name, time in own.items():
-        if found := _PROFILED_FUNCTION.fullmatch(name):
-            location, doing = Location(found[1], int(found[2]), found[3]), f"in {found[3]} itself, without its callees"
-            count = calls[name] / (steps or 1) or None
+    for location, time in own.items():
+        if location:
+            doing, count = f"in {location.function} itself, without its callees", calls[location] / (steps or 1) or None
             entries.append(Hot(location, time / steps if steps else None, time / total_s, count, doing))
     return _largest(entries)

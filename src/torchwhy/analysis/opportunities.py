@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from ..model import Opportunity, Run
+from ..model.fix import Option
 from ..model.inspection import Line, Operator
 from ..probe.schema import Awaited, Phase, Scope, Setting, SpanName, Work
 from .inside import Inside
@@ -14,7 +15,7 @@ FIRST_FUSED_ON_A_CPU = (2, 4)
 _SHORTEST_FOR_ATTENTION = 32
 # The compute capability of Ampere.
 FIRST_WITH_BFLOAT16 = 8
-_AUTOCAST = "autocast=bfloat16", "autocast to bfloat16"
+_AUTOCAST = Option("autocast", "bfloat16"), "autocast to bfloat16"
 
 
 def opportunities(run: Run, slices: Sequence[Slice], inside: Inside) -> tuple[Opportunity, ...]:
@@ -29,10 +30,11 @@ def opportunities(run: Run, slices: Sequence[Slice], inside: Inside) -> tuple[Op
     if run.on_accelerator:
         found += _faster_products(run, steady, in_model)
     steps, least_s = run.steady.steps, _LEAST_SHARE * run.steady.seconds
-    return tuple(Opportunity(change, title, time / steps) for change, title, time in found if time >= least_s)
+    large = (one for one in found if one[2] >= least_s)
+    return tuple(Opportunity(str(option), title, time / steps, option=option) for option, title, time in large)
 
 
-def _fused_optimizer(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -> Iterator[tuple[str, str, float]]:
+def _fused_optimizer(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -> Iterator[tuple[Option, str, float]]:
     has_kernels = run.torch_release >= FIRST_FUSED_ON_A_CPU
     names = {one.name for line in lines for one in line.operators}
     updates = any(name.endswith(("add_", "addcdiv_")) for name in names)
@@ -42,10 +44,10 @@ def _fused_optimizer(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -
         spans = {name + SpanName.OPTIMIZER_STEP_SUFFIX: name for name in HAVE_FUSED_KERNELS}
         pieces = [piece for piece in steady if piece.span.name in spans]
         if pieces:
-            yield "fused_optimizer=True", f"fused=True in {spans[pieces[0].span.name]}", seconds(pieces)
+            yield Option("fused_optimizer", True), f"fused=True in {spans[pieces[0].span.name]}", seconds(pieces)
 
 
-def _in_the_model(run: Run, model_s: float, lines: Sequence[Line]) -> Iterator[tuple[str, str, float]]:
+def _in_the_model(run: Run, model_s: float, lines: Sequence[Line]) -> Iterator[tuple[Option, str, float]]:
     """On a GPU the operators' times are those of their launches, so all of the model's time is at stake."""
     operators = [one for line in lines for one in line.operators]
     total_s = sum(one.seconds for one in operators)
@@ -59,12 +61,12 @@ def _in_the_model(run: Run, model_s: float, lines: Sequence[Line]) -> Iterator[t
     # A compiled graph cannot be differentiated twice.
     if Phase.COMPILE not in run.phases and not any("Backward" in one.name and not one.backward for one in operators):
         whole_s = sum(one.seconds for one in operators if _is_one_kernel(one))
-        yield "compile=True", "torch.compile", stake(total_s - max(products_s, whole_s))
+        yield Option("compile", True), "torch.compile", stake(total_s - max(products_s, whole_s))
     if attention_s := _attention_s(operators):
         by_hand = not any(one.name == "scaled_dot_product_attention" for one in operators)
         title = "scaled_dot_product_attention" if by_hand else "no dropout in attention, so that it is fused"
         if by_hand or not run.on_accelerator:
-            yield "fused_attention=True", title, stake(attention_s)
+            yield Option("fused_attention", True), title, stake(attention_s)
     if not run.on_accelerator and "bfloat16" in run.settings.get(Setting.CPU_FAST_DTYPES, ()) and _in_float32(run):
         yield *_AUTOCAST, stake(products_s)
 
@@ -73,7 +75,7 @@ def _in_float32(run: Run) -> bool:
     return bool(run.work.get(Work.PARAMETER_DTYPE) == "float32" and run.work.get(Work.AUTOCAST) == "off")
 
 
-def _faster_products(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -> Iterator[tuple[str, str, float]]:
+def _faster_products(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -> Iterator[tuple[Option, str, float]]:
     """From Ampere on, a GPU has units for TF32 and bfloat16. They speed up its own work, and not the host's."""
     if run.settings.get(Setting.GPU_CAPABILITY, 0) < FIRST_WITH_BFLOAT16 or not _in_float32(run):
         return
@@ -90,7 +92,7 @@ def _faster_products(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -
     # cuDNN's convolutions use TF32 already.
     if run.settings.get(Setting.MATMUL_PRECISION) == "highest":
         title = 'TF32 for matrix products: set_float32_matmul_precision("high")'
-        yield "matmul_precision=high", title, stake(lambda one: "conv" not in one.name.lower())
+        yield Option("matmul_precision", "high"), title, stake(lambda one: "conv" not in one.name.lower())
     yield *_AUTOCAST, stake(bool)
 
 

@@ -13,10 +13,11 @@ from ..model.fix import Option, SetOption
 from ..model.units import sentence
 from .edit import Edit
 from .file import NoEdit
-from .opportunities import OPPORTUNITIES, worth_trying
+from .opportunities import OPPORTUNITIES
 from .schedules import SCHEDULES
 from .script import Script
 from .settings import MAKERS
+from .worth_trying import worth_trying
 
 _MAKERS = MAKERS | OPPORTUNITIES
 Making = Callable[[], tuple[Sequence[Option], Edit]]

@@ -1,3 +1,4 @@
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
@@ -5,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..probe.schema import Awaited, Counter, Family, Phase, Setting, SpanKind, SpanName, Work
 from .experiment import Experiment
 from .finding import Finding, Location
+from .fix import Option
 from .frame import Frame as Frame
 from .inspection import Inspection
 from .memory import Census, WorkerMemory
@@ -15,6 +17,7 @@ from .stall import Stall
 PHASES: tuple[str, ...] = tuple(phase for name, phase in vars(Phase).items() if name.isupper())
 MODEL_PHASES = (Phase.ROLLOUT, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER, Phase.GRAPH)
 EVALUATION_PHASES = (Phase.VALIDATION, Phase.TEST, Phase.PREDICT)
+_PRINTED_FUNCTION = re.compile(r"(.+):(\d{1,9})\((.+)\)")
 
 Key = TypeVar("Key", bound=Hashable)
 # The dtype and shape of each tensor in a batch.
@@ -178,6 +181,12 @@ class Row:
     late_s: float | None = None
     """A line's time a step, in the first and the last third of the steady state."""
 
+    @property
+    def definition(self) -> Location | None:
+        """For a function that is named as cProfile prints it: `model.py:12(forward)`."""
+        found = _PRINTED_FUNCTION.fullmatch(self.name) if self.kind == "function" else None
+        return Location(found[1], int(found[2]), found[3]) if found else None
+
 
 @dataclass(frozen=True)
 class Hot:
@@ -209,6 +218,8 @@ class Opportunity:
     """The time a step of the work that it would speed up. It can gain only a part of that."""
     location: Location | None = None
     """For a change to one line."""
+    option: Option | None = field(default=None, repr=False)
+    """`change`, if it sets one."""
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,14 @@
 """The file that cProfile writes: a marshalled dict of each function's calls, own time, total time and callers."""
 
 import marshal
-import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 
 from ...model import Row, Run
 from ..layout import printable
 from . import stacks
 from .stacks import Function
-
-_PRINTED = re.compile(r"(.*):(\d{1,9})\((.*)\)")
 
 
 @dataclass
@@ -71,6 +68,5 @@ def _from_rows(run: Run) -> tuple[dict[Function, _Figures], str]:
 
 
 def _function(row: Row) -> Function:
-    name = printable(row.name)
-    printed = _PRINTED.fullmatch(name) if row.kind == "function" else None
-    return Function(printed[3], printed[1], int(printed[2])) if printed else Function(name)
+    at = replace(row, name=printable(row.name)).definition
+    return Function(at.function, at.file, at.line) if at else Function(printable(row.name))

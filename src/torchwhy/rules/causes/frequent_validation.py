@@ -14,8 +14,8 @@ from ...model.fix import LessOften, SetOption
 from ...model.units import counted, duration
 from ...probe.schema import Observation, Phase, Scope
 from ..evidence.table import MOST, largest, short
+from ..loader_advice import loader_advice
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
-from .slow_input import loader_advice
 
 _SANITY_BATCHES = 2
 _A_CAUSE_OF_ITS_OWN = 0.15

@@ -7,7 +7,6 @@ the wait is at least 5 ms a step, and either a core is idle or loading mostly wa
 only the part of the wait in which the GPU has nothing left to do.
 """
 
-import re
 from collections.abc import Sequence
 
 from ...analysis.doing import callee, callee_named, named
@@ -18,6 +17,7 @@ from ...model.fix import Advice, EditSource, Fix, SetOption
 from ...model.units import counted, duration
 from ...probe.schema import Phase, Setting
 from ..evidence.table import hottest_function, short
+from ..loader_advice import loader_advice
 from ..rule import Charge, Charges, Claim, Claims, Evidence, Rule, Table, TableTurn, Turn
 
 _SHORT_WAIT_S = 0.002
@@ -31,8 +31,7 @@ _FOR_EACH_SAMPLE = tuple(f"torch/utils/data/{file}.py" for file in ("_utils/fetc
 _ASKS_FOR_A_BATCH = (_LOADER, "torch/utils/data/_utils/fetch.py")
 _FEWEST_BATCHES = 3
 _FETCHES = ("fetch", "inner fetch", "evaluation fetch", "inner evaluation fetch")
-_LOADERS = {"validation": "validation loader", "test": "test loader", "predict": "prediction loader"}
-_DATASET = re.compile(r"(.+):(\d{1,9})\((__getitem__|__getitems__)\)")
+_READS_A_SAMPLE = ("__getitem__", "__getitems__")
 _WRAPPERS = ("dataset.py", "fetch.py")
 
 
@@ -145,11 +144,6 @@ def check(evidence: Evidence) -> Claims:
     yield Claim(_TITLE, cause, fix, location, pieces)
 
 
-def loader_advice(evaluation: str | None) -> str:
-    loader = _LOADERS.get(evaluation or "", "loader")
-    return f"Raise the {loader}'s num_workers if cores are free, or make each sample cheaper to load."
-
-
 def check_trace(table: Table) -> Charges:
     run, device = table.run, table.run.device_time
     if device and "data" in run.phases:
@@ -187,13 +181,12 @@ def _has_no_row_for_input(table: Table) -> bool:
     if table.evaluation:
         return table.evaluation_batches() >= _FEWEST_BATCHES
     release = str(table.run.settings.get(Setting.LIGHTNING_RELEASE))
-    return bool(re.match(r"1\.6($|\.)", release)) and (table.run.steps or 0) >= _FEWEST_BATCHES
+    return release.split(".")[:2] == ["1", "6"] and (table.run.steps or 0) >= _FEWEST_BATCHES
 
 
 def _dataset(rows: list[Row], data_s: float) -> Location | None:
-    found = (_DATASET.fullmatch(row.name) for row in rows if data_s / 2 <= row.total_s <= data_s)
-    own = [match for match in found if match and not match[1].endswith(_WRAPPERS)]
-    return Location(own[0][1], int(own[0][2]), own[0][3]) if own else None
+    found = filter(None, (row.definition for row in rows if data_s / 2 <= row.total_s <= data_s))
+    return next((at for at in found if at.function in _READS_A_SAMPLE and not at.file.endswith(_WRAPPERS)), None)
 
 
 def check_row(table: Table) -> Charges:
