@@ -5,11 +5,13 @@ from statistics import median
 from typing import NamedTuple
 
 from ..model import Run, Steady, Window
-from ..model.run import by_phase
+from ..model.run import by_phase, summed
 
 # The first step allocates and loads lazily, and the probe looks closely at the loop from the second to the third.
 _ALWAYS_WARM_UP = 3
 _STEPS_TO_BE_WARM = 8
+# For 95% confidence.
+_MARGIN_IN_ERRORS = 1.96
 _SLOWER = 1.5
 _SETTLED_WINDOWS = 3
 
@@ -59,7 +61,10 @@ def steady_state(run: Run) -> Steady | None:
         return None
     steps = sum(window.steps for window in steady)
     phases = by_phase(item for window in steady for item in window.phases().items())
+    variance = max(summed(item for window in steady for item in window.variance.items()).values(), default=0.0)
     return Steady(
+        untimed_steps=sum(window.untimed_steps for window in steady),
+        margin=_MARGIN_IN_ERRORS * variance**0.5 / (sum(phases.values()) or 1.0),
         warmup_steps=sum(window.steps for window in warm_up),
         warmup_s=sum(window.seconds() for window in warm_up),
         steps=steps,

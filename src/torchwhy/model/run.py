@@ -17,6 +17,8 @@ from .stall import Stall
 PHASES: tuple[str, ...] = tuple(phase for name, phase in vars(Phase).items() if name.isupper())
 MODEL_PHASES = (Phase.ROLLOUT, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER, Phase.GRAPH)
 EVALUATION_PHASES = (Phase.VALIDATION, Phase.TEST, Phase.PREDICT)
+# Among the phases of one slow step, the part of which only the length was measured.
+UNTIMED = "untimed"
 _PRINTED_FUNCTION = re.compile(r"(.+):(\d{1,9})\((.+)\)")
 
 Key = TypeVar("Key", bound=Hashable)
@@ -122,6 +124,12 @@ class Window:
     host_spans: Mapping[Span, Timing] | None = None
     """As the host's clock had them. None unless the window is on a GPU's."""
     host_samples: tuple[Sample, ...] = ()
+    untimed_steps: int = 0
+    """Those of its steps whose phases are estimates."""
+    picked: "Window | None" = None
+    """The timed steps that stand for those."""
+    variance: Mapping[str, float] = field(default_factory=dict)
+    """By phase, of its estimated seconds."""
 
     def on_host(self) -> "Window":
         if self.host_spans is None:
@@ -253,6 +261,10 @@ class Steady:
     """A split of `seconds`."""
     step_s: float
     """The mean step alone."""
+    untimed_steps: int = 0
+    """Those of `steps` that were counted and measured whole, but whose phases are estimates."""
+    margin: float = 0.0
+    """With 95% confidence, no phase's share of `seconds` is out by more than this."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, Callable, Dict, Hashable
 
 from .aside import Aside
+from .passive import attribute
 from .schema import Phase, Scope, SpanName
 from .timeline import Span, Timeline
 from .untrained import Batches
@@ -47,7 +48,7 @@ class PlainLoop:
         self._timeline = timeline
         self._begin_step = begin_step
         self._batches: Batches | None = batches
-        self._loose = timeline.current
+        self.loose = timeline.current
         self.aside = Aside(timeline)
         self.before_pause: Callable[[], object] = bool
         """Called where the steps may be about to give way to validation, or to the work between epochs."""
@@ -55,6 +56,8 @@ class PlainLoop:
         self.evaluations: list[list[float]] = []
         """The first rounds of evaluation: the steps before each, and its seconds."""
         self._steps, self._evaluated_after = 0, -1
+        self.regular_steps = self._backward_passes = 0
+        """How many steps in a row have had one backward pass each."""
         self._starting = timeline.provisional(SpanName.FETCH_BATCH)
         self._passes: dict[int, Pass] = {}
         self._open: list[Pass] = []
@@ -69,8 +72,8 @@ class PlainLoop:
         self._data = timeline.root(SpanName.FETCH_BATCH, Phase.DATA, Scope.STEP)
         self._forward = timeline.root(SpanName.FORWARD, Phase.FORWARD, Scope.STEP)
         self.backward = timeline.root("backward", Phase.BACKWARD, Scope.STEP)
-        self.back_to_script = partial(timeline.switch, self._loose)
-        self._rest_of_step = timeline.root(SpanName.REST_OF_STEP, Phase.OTHER, Scope.STEP)
+        self.back_to_script = partial(timeline.switch, self.loose)
+        self.rest_of_step = timeline.root(SpanName.REST_OF_STEP, Phase.OTHER, Scope.STEP)
         self._rest_of_epoch = timeline.root("between epochs", Phase.OTHER, Scope.EPOCH)
         self._validation = timeline.root(SpanName.EVALUATION, Phase.VALIDATION, Scope.EVALUATION)
 
@@ -80,15 +83,15 @@ class PlainLoop:
     @property
     def in_pass(self) -> bool:
         """Whether the script is working on a batch from a loader."""
-        return (self.aside.left or self._timeline.current) is not self._loose
+        return (self.aside.left or self._timeline.current) is not self.loose
 
     def begin_iteration(self) -> None:
         self._place_loose(self._starting)
-        if self._between is self._rest_of_step:
+        if self._between is self.rest_of_step:
             self._between = self._rest_of_epoch
 
     def end_iteration(self, iterator: object | None) -> None:
-        self._timeline.switch(self._loose)
+        self._timeline.switch(self.loose)
         if iterator is None:
             self._starting.move_into(self._between)
         else:
@@ -119,7 +122,7 @@ class PlainLoop:
                 self._count_early_batch(loader_pass, self._batches)
             return
         self.before_pause()
-        self._timeline.switch(self._loose)
+        self._timeline.switch(self.loose)
         self._open.remove(loader_pass)
         self._place_unused(loader_pass)
         self._evaluating = None
@@ -147,8 +150,8 @@ class PlainLoop:
             self._place_early(self._startup.child(SpanName.EARLY_BATCH))
 
     def _place_early(self, span: Span) -> None:
-        self._timeline.switch(self._loose)
-        self._loose.move_into(span)
+        self._timeline.switch(self.loose)
+        self.loose.move_into(span)
 
     def note_no_grad(self) -> None:
         if self._open and self._timeline.current is self._open[-1].body:
@@ -209,13 +212,14 @@ class PlainLoop:
             self._open = []
             self._begin_fed_step(feeding)
         elif self._between is self._startup:
-            self._loose.move_into(self._startup)
+            self.loose.move_into(self._startup)
             self._begin([], False)
         self._count_action(action, after_forward)
         self._calls += 1
-        if not feeding or self._loose.seconds[0]:
+        self._backward_passes += span is self.backward
+        if not feeding or self.loose.seconds[0]:
             # An update with no backward pass before it follows a forward pass too, as with `autograd.grad`.
-            self._loose.move_into(self._forward if after_forward or self._calls == 1 else self._rest_of_step)
+            self.loose.move_into(self._forward if after_forward or self._calls == 1 else self.rest_of_step)
 
     def _count_action(self, action: Callable[[], Hashable], after_forward: bool) -> None:
         """With no fetch to mark it, a step begins where an action of the last one comes round again."""
@@ -258,15 +262,27 @@ class PlainLoop:
             loader_pass.body.move_into(self._forward)
 
     def _begin(self, feeding: list[Pass], opens_epoch: bool) -> None:
-        self._between = self._rest_of_step
+        self._between = self.rest_of_step
         if self._calls and self._calls < (self._fewest_calls or self._calls + 1):
             self._fewest_calls = self._calls
-        self._calls = 0
+        self.regular_steps = self.regular_steps + 1 if self._backward_passes == 1 else 0
+        self._calls = self._backward_passes = 0
         self._steps += 1
         self._batches = None
         self._actions.clear()
         self._begin_step(feeding, opens_epoch)
         self._forward.calls += 1
+
+    def resume_after(self, steps: int) -> None:
+        """These steps went unseen. The next backward pass begins another, whether or not its fetch is seen."""
+        self._timeline.switch(self.loose)
+        self._steps += steps
+        self._spare_batches = 1
+        if self._feeder is not None:
+            self._feeder.trained += steps
+            iterator = self._feeder.iterator()
+            if iterator is None or attribute(iterator, "_tasks_outstanding") == 0:  # The loader has run out.
+                self._between, self._feeder = self._rest_of_epoch, None
 
     def step_may_be_over(self) -> bool:
         """Whether this step has made as many backward passes and updates as the shortest one before it."""
@@ -291,7 +307,7 @@ class PlainLoop:
         """Place a pass whose latest batches, if it gave any, led to no training."""
         if loader_pass.trained or not loader_pass.unused_batches:
             scope = Scope.STARTUP if self._between is self._startup else Scope.EPOCH
-            fetching, body = self._timeline.root("end of loader", Phase.DATA, scope), self._rest_of_step
+            fetching, body = self._timeline.root("end of loader", Phase.DATA, scope), self.rest_of_step
         else:
             body = self._span_for_unused(loader_pass)
             fetching = body.child(SpanName.FETCH_BATCH)
@@ -313,10 +329,10 @@ class PlainLoop:
             self.aside.close()
         self._timeline.switch(following)
         if self._evaluating is None:
-            self._loose.move_into(self._between)
+            self.loose.move_into(self._between)
         else:
-            self._count_evaluation(self._loose.seconds[0], begins=False)
-            self._loose.move_into(self._validation)
+            self._count_evaluation(self.loose.seconds[0], begins=False)
+            self.loose.move_into(self._validation)
 
     def set_mode(self, module: int, training: bool) -> None:
         """Time from `eval()` to the same module's `train()`, with no training in between, is evaluation."""
@@ -327,13 +343,13 @@ class PlainLoop:
             if self.aside.acting:
                 return
             self.aside.close()
-        if not training and self._evaluating is None and self._timeline.current is self._loose:
+        if not training and self._evaluating is None and self._timeline.current is self.loose:
             # Before the first step, a frozen part put in eval mode says nothing about what follows.
             if self._between is not self._startup:
-                self._place_loose(self._loose)
+                self._place_loose(self.loose)
                 self._evaluating = module
         elif training and self._evaluating == module:
-            if self._timeline.current is self._loose or not any(loader_pass.trained for loader_pass in self._open):
+            if self._timeline.current is self.loose or not any(loader_pass.trained for loader_pass in self._open):
                 if not self._open:
                     self._count_evaluation(0.0)
                 self.settle()
@@ -343,7 +359,7 @@ class PlainLoop:
 
     def settle(self) -> None:
         """Place everything that is still provisional, taking it that no backward pass follows."""
-        self._place_loose(self._loose)
+        self._place_loose(self.loose)
         while self._open:
             self._place_unused(self._open.pop())
 
@@ -355,7 +371,7 @@ class PlainLoop:
 
     def suspend(self, span: Span) -> None:
         """Hand over to a framework that announces its own phases."""
-        if self._between is not self._rest_of_step:
+        if self._between is not self.rest_of_step:
             self._between = self._startup
         self._evaluating = None
         self.settle()
@@ -365,19 +381,19 @@ class PlainLoop:
         """Place what is left. The time since the last event is shutdown, or a last round of evaluation."""
         last = self.aside.left or self._timeline.current.root()
         self.aside.close()
-        self._timeline.switch(self._loose)
+        self._timeline.switch(self.loose)
         self._starting.move_into(self._between)
         while self._open:
             loader_pass = self._open.pop()
             # A body that ran to the end of the process has the rest of the script in it.
             if loader_pass.body is last and (loader_pass.trained or loader_pass.unused_batches == 1):
-                loader_pass.body.move_into(self._loose)
+                loader_pass.body.move_into(self.loose)
             self._place_unused(loader_pass)
         if self._evaluating in self._evaluated:
-            self._count_evaluation(self._loose.seconds[0])
-            self._loose.move_into(self._validation)
+            self._count_evaluation(self.loose.seconds[0])
+            self.loose.move_into(self._validation)
         end_training()
         if anything_ran or self._validation.calls or self._validation.seconds[self._validation.id]:
-            self._loose.move_into(self._timeline.root("shutdown", Phase.SHUTDOWN, Scope.SHUTDOWN))
+            self.loose.move_into(self._timeline.root("shutdown", Phase.SHUTDOWN, Scope.SHUTDOWN))
         else:
-            self._loose.move_into(self._startup)
+            self.loose.move_into(self._startup)

@@ -24,6 +24,7 @@ from .schema import Counter, Observation, Phase, Scope, Section, Work
 from .stacks import RawStack, StackTable, line_at, read_stack
 from .timeline import Timeline
 from .training_threads import TrainingThreads
+from .untimed import UntimedSteps
 from .windows import Windows
 from .writer import Writer
 
@@ -39,6 +40,8 @@ class Recorder:
         self.folder = folder
         self.loop = Loop(step_limit, self._stop_process, self.note_batch)
         self.loop.on_step.append(self._begin_step)
+        self.untimed = UntimedSteps(self.loop)
+        self.untimed.needs_every_step += [lambda: self.world_size > 1, lambda: self.training_threads.counters()]
         self.loop.on_early_batch.append(lambda: self.windows.cut_before_early_batch())
         self.loop.on_training_end.append(lambda: self.windows.end_training())
         self.loop.before_timing_changes.append(lambda: self.windows.cut())
@@ -65,6 +68,7 @@ class Recorder:
         self.writer.add("header", format=records.FORMAT, started=wall_start, **place)
         self.code = CodeIndex(self.writer)
         self.windows = Windows(self.loop, self.writer)
+        self.untimed.reset(self.windows)
         self.training_threads, self._load = TrainingThreads(self.loop, self.claim), Load()
         self._memory_left: dict[str, float] = {}
         self._memory_left_due = 0.0
@@ -212,6 +216,8 @@ class Recorder:
     def _begin_step(self) -> None:
         windows, steps, now = self.windows, self.loop.steps, self.loop.timeline.since
         self.training_threads.note_step()
+        if steps >= self.untimed.look_at:
+            self.untimed.look()
         windows.weigh_step()
         self.batch_due = now >= windows.cut_due and windows.can_cut()
         if self.batch_due:
@@ -277,6 +283,7 @@ class Recorder:
     def mark(self) -> int:
         """Bring the file up to date in mid-run, and give the number of windows in it."""
         if self.loop.thread == threading.get_ident():
+            self.untimed.stop()
             if self.loop.timeline.current.in_script:
                 self.loop.plain.settle()
             self.loop.timeline.switch(self.loop.timeline.current)
@@ -296,6 +303,7 @@ class Recorder:
     def finish(self, reason: str = "exit") -> None:
         if not self._running:
             return
+        self.untimed.stop()
         self.abandon()
         for callback in self.on_finish:
             callback()
@@ -309,8 +317,16 @@ class Recorder:
         """Stop without writing, as in a forked child, where the file is the parent's."""
         self._running = False
         self.loop.thread = 0
+        self.untimed.put_back()
         if self._sampler is not None:
             self._sampler.close()
+
+    def recover(self) -> None:
+        """One of the script's exceptions has cut a hook short."""
+        self.untimed.interrupt()
+        if not self.untimed.on:
+            self.untimed.put_back()
+        self.loop.recover()
 
     def _stop_process(self) -> None:
         # No exception: it would run the script's `finally` blocks and exit handlers, which may save the model.

@@ -78,6 +78,7 @@ class Sampler:
             self._taken_in_training += 1
         pause = _FASTEST_S * (1 + (self._taken_in_training / _SAMPLES_TO_SLOW_DOWN) ** 2)
         pause = (min(pause, _SLOWEST_S) if training else _BEFORE_TRAINING_S) * self._random.uniform(0.5, 1.5)
+        self._timeline.sample_due = self._timeline.clock() + pause
         due, waits = time.perf_counter() + pause, _waits()
         calls: list[Callable[[], Any]] = [partial(time.sleep, pause), partial(getattr, self._timeline, "current")]
         if waits and thread_cpu_s(native_thread):

@@ -285,7 +285,11 @@ class SpanName:
     BETWEEN_MODEL_CALLS = "between the model's calls"
     FORWARD = "forward"  # In a plain loop, whatever leads up to a backward pass.
     REST_OF_STEP = "rest of the step"
-    MAKE_BATCH = "make batch"  # A reader takes this and the next out of the last two, by the roles of lines.
+    # A reader shares these out. The second has what such steps took beyond a typical one.
+    UNTIMED_STEPS = "untimed steps"
+    SLOW_UNTIMED_STEPS = "slow untimed steps"
+    UNTIMED = (UNTIMED_STEPS, SLOW_UNTIMED_STEPS)
+    MAKE_BATCH = "make batch"  # A reader takes this and the next out of `forward` and the rest, by lines.
     UPDATE = "update weights"
     START_WORKERS = "start workers"
     STOP_WORKERS = "stop workers"

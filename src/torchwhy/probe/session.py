@@ -38,7 +38,7 @@ class Session:
         # By module, what its library's hooks gave when they were installed.
         self.hooked: dict[str, Any] = {}
         self.torch_hooks: TorchHooks | None = None
-        self._patcher = Patcher(self.recorder.fail, self.recorder.loop.recover)
+        self._patcher = Patcher(self.recorder.fail, self.recorder.recover, self.recorder.untimed)
         self._watcher = watcher or ImportWatcher()
 
     def start_for_process(self) -> None:

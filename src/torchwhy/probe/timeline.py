@@ -147,6 +147,7 @@ class Timeline:
     def __init__(self, started: float | None = None) -> None:
         self.clock = clock
         self.started = self.since = clock() if started is None else started
+        self.sample_due = 0.0
         self.spans: list[Span] = []
         self.seconds: list[float] = []
         self.in_step: list[bool] = []

@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterable
 from . import machine
 from .loop import Loop
 from .records import DEVICE_BUSY, DEVICE_IDLE, LONGEST_WINDOW_S, WINDOW_SHARE_OF_RUN
+from .schema import Phase, SpanName
 from .timeline import Span
 from .writer import Writer
 
@@ -41,19 +42,20 @@ class Windows:
         self._spans_written = 0
         self._seconds_at_cut: list[float] = []
         self._steps_at_cut = self._epochs_at_cut = self._batches_at_cut = 0
-        self._training_started = self._batches_started = self._batch_cut_due = 0.0
+        self.training_started = self._batches_started = self._batch_cut_due = 0.0
         self._whole_until = _WHOLE_STEPS
         self._seconds_at_step: list[float] = []
         self._step_time_so_far = 0.0
-        self._slowest: list[tuple[float, int, dict[str, float]]] = []
+        self._slowest: list[tuple[float, int, dict[str, Any]]] = []
         self._slowest_changed = False
+        self.longest_late_step_s = 0.0
 
     def cut_before_step(self) -> None:
         now = self._timeline.since
         self.cut()
-        self._training_started = self._training_started or now
+        self.training_started = self.training_started or now
         if self._loop.steps >= self._whole_until:
-            self.cut_due = _next_cut(now, self._training_started)
+            self.cut_due = _next_cut(now, self.training_started)
 
     def cut_before_early_batch(self) -> None:
         now, batches = self._timeline.since, self._loop.early_batches
@@ -70,7 +72,7 @@ class Windows:
         self.cut_due = 0.0
         self._whole_until = self._loop.steps + (_WHOLE_STEPS if in_detail else _WHOLE_STEPS_OF_A_LATE_STAGE)
         if in_detail:
-            self._training_started = 0.0
+            self.training_started = 0.0
 
     def end_training(self) -> None:
         self.weigh_step()
@@ -82,15 +84,33 @@ class Windows:
         now = list(compress(timeline.seconds, timeline.in_step))
         so_far = sum(now)
         seconds = so_far - self._step_time_so_far
-        to_beat = self._slowest[0][0] if len(self._slowest) == _SLOWEST_KEPT else 0
-        if seconds > to_beat and self._loop.steps and self._loop.timed:
+        if self._is_among_slowest(seconds):
             grown = (after - before for after, before in zip_longest(now, self._seconds_at_step, fillvalue=0.0))
-            spent = zip(compress(timeline.spans, timeline.in_step), grown)
-            keep = heapq.heapreplace if len(self._slowest) == _SLOWEST_KEPT else heapq.heappush
-            keep(self._slowest, (seconds, self._loop.steps, _by_phase(spent)))
-            self._slowest_changed = True
+            self._keep_step(seconds, list(zip(compress(timeline.spans, timeline.in_step), grown)))
+        if seconds > self.longest_late_step_s and self._loop.steps > _WHOLE_STEPS:
+            self.longest_late_step_s = seconds
         self._step_time_so_far = so_far
         self._seconds_at_step = now
+
+    def offer_untimed_step(self, span: Span, seconds: float) -> None:
+        if self._is_among_slowest(seconds):
+            self._keep_step(seconds, [(span, seconds)])
+
+    def skip_untimed_steps(self) -> None:
+        self._seconds_at_step = list(compress(self._timeline.seconds, self._timeline.in_step))
+        self._step_time_so_far = sum(self._seconds_at_step)
+
+    def _is_among_slowest(self, seconds: float) -> bool:
+        to_beat = self._slowest[0][0] if len(self._slowest) == _SLOWEST_KEPT else 0
+        return seconds > to_beat and self._loop.steps > 0 and self._loop.timed
+
+    def _keep_step(self, seconds: float, spent: list[tuple[Span, float]]) -> None:
+        record = {"step": self._loop.steps, "phases": _by_phase(spent)}
+        if untimed_s := _untimed_s(spent):
+            record["untimed_s"] = untimed_s
+        keep = heapq.heapreplace if len(self._slowest) == _SLOWEST_KEPT else heapq.heappush
+        keep(self._slowest, (seconds, self._loop.steps, record))
+        self._slowest_changed = True
 
     def mean_step_s(self) -> float:
         return self._step_time_so_far / max(1, self._loop.steps)
@@ -130,7 +150,7 @@ class Windows:
             extra.update(fields() or {})
         writer.add("window", steps=steps, epochs=epochs, spans=spans, samples=samples, **extra)
         if self._slowest_changed:
-            writer.add("slowest", steps=[{"step": step, "phases": phases} for _, step, phases in self._slowest])
+            writer.add("slowest", steps=[step for _, _, step in self._slowest])
         self.written += 1
         self._slowest_changed = False
         self.cut_due = 0.0
@@ -144,11 +164,14 @@ class Windows:
         """
         timeline, written = self._timeline, self.written
         current, open_s = timeline.current, timeline.clock() - timeline.since
-        phases = _by_phase([*self._since_cut(), (current, open_s)])
+        spent = [*self._since_cut(), (current, open_s)]
+        phases = _by_phase(spent)
         elapsed, steps = timeline.clock() - timeline.started, self._loop.steps - self._steps_at_cut
         phase = current.phase if current.seconds is timeline.seconds else None  # A provisional span has none yet.
         where = {"span": current.name, "phase": phase, "for_s": round(max(0.0, open_s), 3), "at": line}
         since_cut = {"after": written, "elapsed": round(elapsed, 6), "steps": steps, "phases": phases}
+        if untimed_s := _untimed_s(spent):
+            since_cut["untimed_s"] = untimed_s
         self._writer.add("tick", **since_cut, where=where, quiet=quiet)
 
 
@@ -163,6 +186,12 @@ def _polls(samples: list[tuple[int, int, str, float, float]]) -> list[list[float
 
 def _next_cut(now: float, started: float) -> float:
     return now + min(LONGEST_WINDOW_S, max(_SHORTEST_WINDOW_S, WINDOW_SHARE_OF_RUN * (now - started)))
+
+
+def _untimed_s(spent: Iterable[tuple[Span, float]]) -> float:
+    """A part of `other`."""
+    untimed = (time for span, time in spent if span.name in SpanName.UNTIMED and span.phase == Phase.OTHER)
+    return round(sum(untimed), 6)
 
 
 def _by_phase(spent: Iterable[tuple[Span, float]]) -> dict[str, float]:

@@ -23,6 +23,8 @@ def install(recorder: Recorder, patcher: patching.Patcher, hooks: TorchHooks, dy
     compiler = getattr(sys.modules["torch"], "compiler", None)
 
     def expect_compiling(_args: object = None) -> None:
+        # Compiled code may check that a function is still the same one, so no hook can come and go.
+        recorder.untimed.is_ruled_out = True
         hooks.cuda.waits.remove()
         hooks.untraceable.remove()
 

@@ -28,7 +28,11 @@ class JobFacts(Hooks):
         self.stages = StageFinder(recorder, patcher)
         self._follow_stages = patcher.guard("its search for stages", self.stages.update)
         self._collector = CollectorHooks(recorder, patcher)
+        recorder.untimed.on_resume.append(self._forget_update)
         self.forget()
+
+    def _forget_update(self) -> None:
+        self._updated_at: int | None = None
 
     def forget(self) -> None:
         self._recorder.settings_due = True
@@ -36,7 +40,7 @@ class JobFacts(Hooks):
         self._latest: Callable[[], object] | None = None
         self._modules_loaded = 0
         self._gpus_of_losses: set[int] = set()
-        self._updated_at: int | None = None
+        self._forget_update()
         self._steps_between_updates: Counter[int] = Counter()
 
     def count_update(self, optimizer: Any) -> None:

@@ -72,6 +72,10 @@ class Inspector(Hooks):
         self._recorder.on_tick.append(self._guard(self._on_tick))
         patcher.on_undo(self.stop)
 
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self._due or self._steps_left or self.running or self.must_wait())
+
     def _is_able(self) -> bool:
         return self.enabled and not self._lacking
 

@@ -31,10 +31,14 @@ class NoGradHooks(Hooks):
         self.watcher = BlockWatcher(recorder, patcher, self.model_calls)
         self._blocks: dict[_Site, Block] = {}
         self._open: Block | None = None
+        self.is_only_sign = False
+        """Whether a rollout or an evaluation has shown by nothing but a block without gradients."""
         decorated = torch.no_grad()(lambda: None)
         self._plumbing = {decorated.__code__.co_filename, torch.no_grad.__enter__.__code__.co_filename}
         # `no_grad` calls `set_grad_enabled`. It has no hook of its own, since TorchScript compiles its source.
         self._hook(torch.set_grad_enabled, "__init__")
+        patcher.lift_when_untimed(torch.set_grad_enabled, "__init__")
+        patcher.lift_when_untimed(torch.set_grad_enabled, "__exit__")
         if hasattr(torch, "inference_mode"):
             self._hook(torch.inference_mode, "__enter__")
         patcher.on_undo(self._forget_block)
@@ -65,6 +69,8 @@ class NoGradHooks(Hooks):
     def _changed(self, mode: Any) -> None:
         """`mode` is the context manager that has just been made or entered, if one has."""
         loop = self._loop
+        if self._recorder.untimed.on:
+            self._recorder.untimed.interrupt()
         if not loop.timeline.current.in_script or loop.thread != get_ident():
             return
         if self._torch.is_grad_enabled():
@@ -114,6 +120,7 @@ class NoGradHooks(Hooks):
         if plain.aside.left is None:
             return
         if self._acts(block):
+            self.is_only_sign = True
             plain.end_action()
         elif not block.rows or plain.in_pass:
             plain.aside.close()
@@ -122,6 +129,7 @@ class NoGradHooks(Hooks):
             # A teacher or a target network. From now on it costs only the look at its site.
             block.in_forward = self._loop.steps > _STEPS_TO_SETTLE and not plain.in_eval_mode
         else:
+            self.is_only_sign |= not plain.in_eval_mode
             plain.end_block(evaluates=block.computes_loss)
 
     def _acts(self, block: Block) -> bool:

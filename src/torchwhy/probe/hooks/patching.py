@@ -9,27 +9,32 @@ import sys
 from contextlib import contextmanager, nullcontext
 from operator import getitem
 from threading import get_ident
-from types import MethodType, TracebackType
+from types import MethodType, SimpleNamespace, TracebackType
 from typing import TYPE_CHECKING, Any, Callable, Iterator, Tuple
 
 from ..code import PROBE_FOLDER
 from ..interrupts import is_the_scripts
 from ..loop import Loop
 from ..passive import MISSING, is_of_a_framework
+from ..schema import Phase
 from ..timeline import Span
 
 if TYPE_CHECKING:  # Every Python of a rerun loads this file, and most of them record nothing.
     from ..recorder import Recorder
+    from ..untimed import UntimedSteps
 
 # Given the call's arguments, keywords last. What it returns goes to `Leave`; None means that `Leave` is not called.
 Enter = Callable[[Tuple[Any, ...]], Any]
 # Given that value, the call's result, and the exception that it raised.
 Leave = Callable[[Any, Any, "BaseException | None"], None]
+# Called in an untimed step, and gives whether the hook is passed over. Without one, timing resumes.
+Passes = Callable[[], bool]
 
 
 # Whether torch.compile is reading this code rather than running it. Every hook asks, so until the first compilation
 # replaces it, this is the cheapest callable that says no.
 being_traced: Callable[[], bool] = bool
+_EVERY_STEP_TIMED = SimpleNamespace(on=False, interrupt=bool)
 
 
 class HiddenHook(functools.partial):  # type: ignore[type-arg]
@@ -64,11 +69,15 @@ def step_hook(hook: Callable[..., Any]) -> HiddenHook:
 
 class Patcher:
     def __init__(
-        self, fail: Callable[[str, BaseException], None], interrupted: Callable[[], None] | None = None
+        self,
+        fail: Callable[[str, BaseException], None],
+        interrupted: Callable[[], None] | None = None,
+        untimed: UntimedSteps | None = None,
     ) -> None:
         """`interrupted` is called where one of the script's own exceptions comes out of a hook."""
         self._fail = fail
         self.interrupted = interrupted
+        self._untimed = untimed
         self._undo: list[Callable[[], object]] = []
         self._patched: set[tuple[int, str]] = set()
         self._in_feature = False
@@ -161,7 +170,9 @@ class Patcher:
             self.interrupted()
         return False
 
-    def around(self, owner: Any, name: str, enter: Enter, leave: Leave | None = None) -> None:
+    def around(
+        self, owner: Any, name: str, enter: Enter, leave: Leave | None = None, passes: Passes | None = None
+    ) -> None:
         """Call `enter` before and `leave` after each call of a function or method.
 
         One that this version lacks is passed over, unless it is needed by a `feature`.
@@ -172,10 +183,14 @@ class Patcher:
         if (id(owner), name) in self._patched or not (inspect.isfunction(original) or inspect.isbuiltin(original)):
             return
         self._patched.add((id(owner), name))
-        self.replace(owner, name, self.wrap(f"its hook on {owner.__name__}.{name}", original, enter, leave))
+        self.replace(owner, name, self.wrap(f"its hook on {owner.__name__}.{name}", original, enter, leave, passes))
 
-    def wrap(self, part: str, original: Any, enter: Enter, leave: Leave | None) -> Callable[..., Any]:
+    def wrap(
+        self, part: str, original: Any, enter: Enter, leave: Leave | None, passes: Passes | None = None
+    ) -> Callable[..., Any]:
         working = True
+        untimed: Any = self._untimed or _EVERY_STEP_TIMED
+        if_untimed = passes or untimed.interrupt
 
         def turned_off_by(error: BaseException) -> bool:
             nonlocal working
@@ -190,7 +205,8 @@ class Patcher:
                 return original(*args, **kwargs)
             token = result = raised = None
             try:
-                token = enter((*args, *kwargs.values()) if kwargs else args) if working else None
+                if working and not (untimed.on and if_untimed()):
+                    token = enter((*args, *kwargs.values()) if kwargs else args)
             except BaseException as error:
                 if not turned_off_by(error):
                     raise
@@ -218,7 +234,35 @@ class Patcher:
 
     def time(self, loop: Loop, owner: Any, name: str, label: str, phase: str | None, scope: str | None = None) -> None:
         """Make each call a span inside whichever span is current."""
-        self.around(owner, name, span_opener(loop, label, phase, scope), close_span)
+        passes = None
+        if self._untimed is not None and phase in (Phase.OPTIMIZER, Phase.LOGGING):
+            self._untimed.may_pass.add(label)
+            passes = functools.partial(self._untimed.passes, label, phase)
+        self.around(owner, name, span_opener(loop, label, phase, scope), close_span, passes)
+
+    def lift_when_untimed(self, owner: type, name: str) -> None:
+        """Have the hook on this method taken out during untimed steps.
+
+        Not for `nn.Module`: each change to a class empties the interpreter's caches for all its subclasses.
+        """
+        ours: Any = vars(owner).get(name)
+        if hasattr(ours, "__wrapped__"):
+            self.swap_when_untimed(
+                lambda: vars(owner).get(name), functools.partial(setattr, owner, name), ours.__wrapped__
+            )
+
+    def swap_when_untimed(self, read: Callable[[], object], write: Callable[[Any], None], idle: object) -> None:
+        """What the script has put in that place meanwhile is left there."""
+        ours, untimed = read(), self._untimed
+
+        def swap(old: object, new: object) -> None:
+            if read() is old:
+                write(new)
+
+        if untimed is not None:
+            hook = (functools.partial(swap, ours, idle), functools.partial(swap, idle, ours))
+            untimed.hooks.append(hook)
+            self.on_undo(functools.partial(untimed.hooks.remove, hook))
 
 
 class Hooks:

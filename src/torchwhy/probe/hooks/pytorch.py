@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import partial
+from operator import setitem
 from threading import get_ident
 from types import FunctionType, MethodType
 from typing import Any, Callable, Hashable
@@ -11,7 +12,7 @@ from typing import Any, Callable, Hashable
 from ..code import PROBE_FOLDER
 from ..passive import items_in, plain
 from ..recorder import Recorder
-from ..schema import Observation, Origin, Phase, Scope, Section, SpanName
+from ..schema import Observation, Origin, Phase, Scope, Section, SpanName, Work
 from ..timeline import Span
 from .course import CourseHooks
 from .cuda import CudaHooks
@@ -26,6 +27,8 @@ from .untraceable import UntraceableHooks
 
 # Sharpness-aware optimizers call their closure twice for one update. L-BFGS calls it once for each of its iterations.
 _MOST_CLOSURES_IN_A_STEP = 2
+# It takes any arguments, and gives None.
+_DO_NOTHING = "".__init__  # type: ignore[misc]
 
 
 def keep_scriptable(patcher: Patcher, wrapper: object, original: object) -> None:
@@ -67,12 +70,15 @@ class TorchHooks(Hooks):
         recorder.on_wake.append(self._forget)
         loop.on_training.append(self._forget)
         loop.on_stage_end.append(self.step_watcher.pause)
+        untimed = self._untimed = recorder.untimed
+        untimed.needs_every_step.append(self._needs_every_step)
 
-        patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call)
+        patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call, untimed.count_step)
         patcher.around(torch.autograd, "grad", self._begin_grad, self._end_training_call)
         with patcher.feature("its timing of optimizers"):
             self._hook_optimizers()
         patcher.time(loop, torch.optim.Optimizer, "zero_grad", "zero_grad", Phase.OPTIMIZER)
+        patcher.lift_when_untimed(torch.optim.Optimizer, "zero_grad")
         patcher.time(loop, torch.nn.Module, "zero_grad", "zero_grad", Phase.OPTIMIZER)
         for name in ("clip_grad_norm_", "clip_grad_value_"):
             with patcher.feature(f"its timing of {name}"):
@@ -96,6 +102,11 @@ class TorchHooks(Hooks):
         self._stepping = []
         self._facts.forget()
         self.step_watcher.reset()
+
+    def _needs_every_step(self) -> bool:
+        is_learning = self.step_watcher.wanted or self._course.wanted or self.inspector.is_wanted
+        on_cpu = self._recorder.fact(Section.WORK, Work.DEVICE) == "cpu" and not self.cuda.is_timing
+        return is_learning or not on_cpu or self.stages.is_unsettled or self.no_grad.is_only_sign
 
     def stop_watching(self) -> None:
         """For torch.compile, and for a forked child, which inherits the trace and profile functions."""
@@ -183,6 +194,8 @@ class TorchHooks(Hooks):
             return
         loop = self._loop
         loop.plain.back_to_script()
+        if self._untimed.due and span is loop.plain.backward:
+            self._untimed.begin()
         # Here, and not at the next step: by then the script may have opened a file to save over.
         if loop.step_limit and loop.plain.step_may_be_over():
             loop.stop_if_at_limit()
@@ -193,8 +206,8 @@ class TorchHooks(Hooks):
         after = self._patcher.guard("its hook after optimizer steps", self._end_optimizer)
         self._closure_timed = False
         if hasattr(module, "register_optimizer_step_pre_hook"):
-            self._patcher.on_undo(module.register_optimizer_step_pre_hook(step_hook(before)).remove)
-            self._patcher.on_undo(module.register_optimizer_step_post_hook(step_hook(after)).remove)
+            self._keep(module.register_optimizer_step_pre_hook(step_hook(before)))
+            self._keep(module.register_optimizer_step_post_hook(step_hook(after)))
             return
 
         # Before torch 2.0 there are no global hooks, so each optimizer class is wrapped when it is first used.
@@ -206,6 +219,12 @@ class TorchHooks(Hooks):
             return args[0]
 
         self._patcher.around(module.Optimizer, "add_param_group", hook_class)
+
+    def _keep(self, handle: Any) -> None:
+        """In untimed steps the entry stays, since torch may be going through the table, but is a function in C."""
+        hooks = handle.hooks_dict_ref()
+        self._patcher.on_undo(handle.remove)
+        self._patcher.swap_when_untimed(partial(hooks.get, handle.id), partial(setitem, hooks, handle.id), _DO_NOTHING)
 
     def _begin_optimizer(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         loop = self._loop

@@ -76,6 +76,10 @@ class StageFinder(Hooks):
         """Weights are initialised or loaded. With a new optimizer after that, the same ones are another model."""
         self._new_values_at = self._loop.steps
 
+    @property
+    def is_unsettled(self) -> bool:
+        return self.wants_losses or self._expected or self._opening is not None
+
     def is_current(self, optimizer: object) -> bool:
         learner = self._of_optimizer.get(optimizer)
         return learner is not None and self._stages[-1].step <= learner.since < NEVER

@@ -61,7 +61,7 @@ class Tools(NamedTuple):
 
         # The recording may begin after the set-up, and a script may call `loss.backward()` itself.
         self.patcher.around(helper, set_up, note_framework)
-        self.patcher.around(helper, "backward", begin_backward)
+        self.patcher.around(helper, "backward", begin_backward, passes=lambda: True)
         self.patcher.around(helper, remake_loader, self.loaders.begin_remake, self.loaders.end_remake)
 
 

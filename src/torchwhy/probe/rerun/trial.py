@@ -36,6 +36,7 @@ class Trial:
         self._torch = torch
         self._recorder = recorder
         recorder.loop.on_step.append(self._begin_step)
+        recorder.untimed.is_ruled_out = True
         recorder.on_finish.append(self._report)
 
     def _begin_step(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ...model import Sample, Span, Window
-from ...model.run import DeviceTiming, span_totals
+from ...model.run import DeviceTiming, span_totals, summed
 from ...probe.records import LONGEST_WINDOW_S, WINDOW_SHARE_OF_RUN
 
 
@@ -49,6 +49,8 @@ def _as_one(group: Sequence[Window]) -> Window:
         steps=sum(window.steps for window in group),
         epochs=sum(window.epochs for window in group),
         timed_steps=sum(window.timed_steps for window in group),
+        untimed_steps=sum(window.untimed_steps for window in group),
+        variance=summed(item for window in group for item in window.variance.items()),
         spans=span_totals(group),
         samples=_added_up(sample for window in group for sample in window.samples),
         counters=group[-1].counters,

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ...model import Frame, Sample, SlowStep, Span, Timing, Window
-from ...model.run import by_phase, summed
+from ...model.run import UNTIMED, by_phase, summed
 from ...probe.schema import Observation, Phase, Scope, Section, SpanName
 from .process import Process
 
@@ -113,6 +113,8 @@ def _moved(window: Window, shares: Shares, targets: Mapping[tuple[Span, int], Sp
 
 def _split(step: SlowStep, window: Window, shares: Shares) -> SlowStep:
     """A single step has no samples of its own, so each of its phases is split as its window's is."""
+    if UNTIMED in step.phases:
+        return step
     totals, phases = window.phases(Scope.STEP), dict(step.phases)
     for span in shares.keys() & window.spans.keys():
         if totals[span.phase] and span.phase in phases:

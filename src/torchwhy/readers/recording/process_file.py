@@ -13,14 +13,27 @@ from ...model import PHASES, Frame, Location, Row, Sample, SlowStep, Span, Tenso
 from ...model.course import Course, Look
 from ...model.memory import Reading
 from ...model.package import Package
+from ...model.run import UNTIMED
 from ...probe import records
-from ...probe.schema import NUMBERS, WORD_LISTS, Counter, Family, Inspected, Observation, Section
+from ...probe.schema import (
+    NUMBERS,
+    WORD_LISTS,
+    Counter,
+    Family,
+    Inspected,
+    Observation,
+    Phase,
+    Scope,
+    Section,
+    SpanName,
+)
 from .device_notes import DeviceNotes
 from .device_time import on_device_clock
 from .fields import Json, amount, as_frame, count
 from .inspections import as_inspection
 from .memory import as_census, as_held
 from .process import LastSeen, Process, StageMark
+from .untimed import with_untimed_steps
 
 Lines = Iterable[tuple[int, bytes]]
 
@@ -42,6 +55,14 @@ def _phase(value: Any) -> str:
 
 def _phases(values: Json) -> dict[str, float]:
     return {_phase(phase): amount(seconds) for phase, seconds in values.items()}
+
+
+def _phases_of_step(step: Json) -> dict[str, float]:
+    phases = _phases(step["phases"])
+    if untimed_s := amount(step.get("untimed_s", 0)):
+        phases.update({Phase.OTHER: phases[Phase.OTHER] - untimed_s, UNTIMED: untimed_s})
+        return {phase: seconds for phase, seconds in phases.items() if seconds > 0}
+    return phases
 
 
 def _location(at: Json | None) -> Location | None:
@@ -66,7 +87,7 @@ class Reader:
         self._spans: dict[int, Span] = {}
         self._frames: dict[int, Frame] = {}
         self._stacks: dict[int, tuple[Frame, ...]] = {}
-        self._open_window: tuple[float, int, dict[str, float]] | None = None
+        self._open_window: tuple[float, int, dict[str, float], float] | None = None
         self._has_header = False
         # How far the file has been read, and how many of its first windows have been folded into another.
         self._bytes_read = self._lines_read = self._folded = 0
@@ -89,6 +110,7 @@ class Reader:
         process = replace(self._process, windows=list(self._process.windows))
         if process.ended is None and self._open_window:
             process.windows.append(_unfinished_window(process, *self._open_window))
+        process.windows = with_untimed_steps(process.windows)
         return self._with_device_times(process)
 
     def _new_lines(self, file: IO[bytes], is_growing: bool) -> Lines:
@@ -177,15 +199,19 @@ class Reader:
         self._add_window(record, self._device.take(len(self._process.windows), record, samples))
 
     def _add_window(self, record: Json, samples: tuple[Sample, ...]) -> None:
-        spans = {self._spans[span]: Timing(count(calls), amount(time)) for span, calls, time in record["spans"]}
+        spans, picked = self._timings(record), record.get("picked")
+        picked = picked and Window(max(1, count(picked["steps"])), 0, self._timings(picked))
         counters = {name: amount(value) for name, value in record.get("counters", {}).items()}
         steps, epochs, set_aside = count(record["steps"]), count(record["epochs"]), bool(record.get("set_aside"))
         self._discount_set_aside(counters, set_aside)
         waits = tuple((count(step), amount(time)) for step, time in record.get("waits", ()))
         window = Window(steps, epochs, spans, samples, counters, set_aside=set_aside, waits=waits, batch=self._batch)
         batches, inspected = count(record.get("batches", 0)), bool(record.get("inspected"))
-        self._process.windows.append(replace(window, batches=batches, inspected=inspected))
+        self._process.windows.append(replace(window, batches=batches, inspected=inspected, picked=picked))
         self._batch, self._open_window = (), None
+
+    def _timings(self, record: Json) -> dict[Span, Timing]:
+        return {self._spans[span]: Timing(count(calls), amount(time)) for span, calls, time in record["spans"]}
 
     def _discount_set_aside(self, counters: dict[str, float], set_aside: bool) -> None:
         """The counts stand still in windows that are set aside, or the steady ones around them would be charged."""
@@ -203,7 +229,8 @@ class Reader:
             span, phase = str(where["span"]), str(where["phase"] or "")
             self._process.last_seen = LastSeen(span, phase, amount(where["for_s"]), _location(where["at"]))
         if record["after"] == len(self._process.windows) + self._folded:
-            self._open_window = amount(record["elapsed"]), count(record["steps"]), _phases(record["phases"])
+            times = _phases(record["phases"]), amount(record.get("untimed_s", 0))
+            self._open_window = amount(record["elapsed"]), count(record["steps"]), *times
 
     def _read_stage(self, record: Json) -> None:
         step, parameters, stages = count(record["step"]), record["parameters"], self._process.stages
@@ -213,7 +240,7 @@ class Reader:
         stages.append(StageMark(step, str(record["of"]), optimizers, parameters and count(parameters)))
 
     def _read_slowest(self, record: Json) -> None:
-        steps = [SlowStep(count(step["step"]), _phases(step["phases"])) for step in record["steps"]]
+        steps = [SlowStep(count(step["step"]), _phases_of_step(step)) for step in record["steps"]]
         self._process.slowest = sorted(steps, key=lambda step: -sum(step.phases.values()))
 
     def _read_batch(self, record: Json) -> None:
@@ -260,12 +287,17 @@ class Reader:
         self._process.ended, self._process.end_reason = amount(record["ended"]), str(record["reason"])
 
 
-def _unfinished_window(process: Process, elapsed: float, steps: int, phases: dict[str, float]) -> Window:
+def _unfinished_window(
+    process: Process, elapsed: float, steps: int, phases: dict[str, float], untimed_s: float
+) -> Window:
     unplaced = elapsed - sum(window.seconds() for window in process.windows) - sum(phases.values())
     phases = {**phases, "other": phases.get("other", 0.0) + max(0.0, unplaced)}
+    phases["other"] = max(0.0, phases["other"] - untimed_s)
     if not process.steps and not steps:
         phases["startup"] = phases.get("startup", 0.0) + phases.pop("other")
     spans = {Span("unfinished", phase, "step"): Timing(0, seconds) for phase, seconds in phases.items()}
+    if untimed_s:
+        spans[Span(SpanName.UNTIMED_STEPS, Phase.OTHER, Scope.STEP)] = Timing(0, untimed_s)
     return Window(steps, 0, spans, unfinished=True)
 
 

@@ -3,6 +3,7 @@
 import shlex
 
 from ...model import Run
+from ...model.run import UNTIMED
 from ...model.units import duration, setting
 from ..blocks import Block, Grid, Line, Page, Section, Table, Warnings
 from . import flame, hardware, hottest, live, of_proof, operators, phases, rows, series, stages, summary
@@ -48,7 +49,8 @@ def _slowest_steps(run: Run) -> Section:
     for step in sorted(run.slowest_steps, key=lambda step: -sum(step.phases.values())):
         if step.phases:
             largest = max(step.phases, key=step.phases.__getitem__)
-            lines.append(Line(f"step {step.step:,}, most in {largest}", [duration(sum(step.phases.values()))]))
+            where = "not timed by phase" if largest == UNTIMED else f"most in {largest}"
+            lines.append(Line(f"step {step.step:,}, {where}", [duration(sum(step.phases.values()))]))
     title = "The slowest steps" + (", on the host" if run.device_phases else "")
     return Section(title, [Table(["Step", "time"], lines)], folded=True)
 

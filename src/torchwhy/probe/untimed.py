@@ -1,0 +1,184 @@
+"""Leave most of a plain loop's fast steps untimed: count each and keep its length, but take the hooks out.
+
+A few steps in a row, picked at random, are timed several times a second, and a reader shares out the others' time as
+those show. Any hook that is still in place, as on a save or on `eval()`, has timing resume before it runs.
+"""
+
+from __future__ import annotations
+
+import random
+import threading
+from threading import get_ident
+from typing import Callable
+
+from .loop import Loop
+from .picks import SLOW, Picks
+from .schema import Phase, Scope, SpanName
+from .timeline import Span
+from .windows import Windows
+
+# Timing a step costs about 0.1 ms, so a longer one is always timed.
+_LONGEST_STEP_S = 0.012
+# Every step is timed until so many in a row have had one backward pass each, and for so long.
+_REGULAR_STEPS = 300
+_FIRST_S = 1.0
+_STEPS_BETWEEN_LOOKS = 64
+_FIRST_BURST = 16
+_BURST = 3
+_MEAN_GAP_S = 0.15
+# A burst begins this many steps before a sample is due, so that the samples show which lines are in which span.
+_LEAD_STEPS = 2.5
+# A stretch that a hook ends sooner than this has saved nothing.
+_SHORTEST_STRETCH = 8
+_LONGEST_WAIT_STEPS = 2000
+# After a step unlike any that was timed, all are timed for long enough to see it again if it has 3% of the time.
+_SURPRISING_S = 0.02
+_TIMES_A_SURPRISE = 30
+_LONGEST_WATCH_S = 600.0
+
+
+class UntimedSteps:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._random = random.Random()
+        self.on = self.is_ruled_out = False
+        self.hooks: list[tuple[Callable[[], None], Callable[[], None]]] = []
+        """How to take each out, and to put it back. Either may be done twice."""
+        self.may_pass: set[str] = set()
+        """The names of the spans whose hooks do nothing but time them."""
+        self.needs_every_step: list[Callable[[], object]] = []
+        self.on_resume: list[Callable[[], None]] = []
+
+    def reset(self, windows: Windows) -> None:
+        self._windows, self._timeline = windows, self._loop.timeline
+        self._picks = Picks(self._timeline)
+        windows.on_cut.append(self._picks.take)
+        self._current = self._timeline.provisional(SpanName.UNTIMED_STEPS)
+        self.due = False
+        """Whether a stretch of untimed steps begins once this backward pass has ended."""
+        self.look_at = _REGULAR_STEPS
+        """The next step at which `look` has to be called."""
+        self._time_all_until = self._longest_seen_s = 0.0
+        self._wanted = self._left = self._wait = 0
+        self._has_picks = False
+        self._last_look = (-1, -1)
+
+    def _is_allowed(self) -> bool:
+        loop = self._loop
+        is_regular = loop.stage is None and loop.plain.regular_steps >= _REGULAR_STEPS
+        is_free = loop.timed and not loop.step_limit and loop.thread == threading.main_thread().ident
+        return is_regular and is_free and not (self.is_ruled_out or any(needs() for needs in self.needs_every_step))
+
+    def look(self) -> None:
+        """A timed step begins."""
+        loop, picks, now = self._loop, self._picks, self._timeline.since
+        last, self._last_look = self._last_look, (loop.steps, self._windows.written)
+        self.due = False
+        if not self._wanted:
+            self._time_all_until = self._time_all_until or self._windows.training_started + _FIRST_S
+            if now < self._time_all_until or not self._is_allowed():
+                self._has_picks, self.look_at = False, loop.steps + _STEPS_BETWEEN_LOOKS
+                return
+            if self._has_picks:
+                self.due = True
+                return
+            self._wanted = _FIRST_BURST
+        # Cutting a window takes a while, and so does the first step after the hooks are put back.
+        is_ordinary = last == (loop.steps - 1, self._windows.written) and loop.steps > self.look_at + 1
+        picks.begin_step(keep_the_last=is_ordinary)
+        if len(picks) < self._wanted:
+            return
+        picks.end_burst(not self._has_picks, self.may_pass)
+        self._wanted, self._has_picks = 0, 0 < picks.typical_s < _LONGEST_STEP_S
+        if self._has_picks:
+            self._left = round(self._random.expovariate(picks.typical_s / _MEAN_GAP_S)) + 1
+            self.due = self._is_allowed()
+        else:
+            self._time_all_until, self.look_at = now + 10 * _FIRST_S, loop.steps + _STEPS_BETWEEN_LOOKS
+
+    def begin(self) -> None:
+        timeline, typical_s = self._timeline, self._picks.typical_s
+        self.due = False
+        self._usual = timeline.root(SpanName.UNTIMED_STEPS, Phase.OTHER, Scope.STEP)
+        self._slow_s, self._lead_s, self._began_at = SLOW * typical_s, _LEAD_STEPS * typical_s, self._loop.steps
+        self._longest_seen_s = max(self._longest_seen_s, self._windows.longest_late_step_s)
+        timeline.switch(self._current)
+        self.on = True
+        for lift, _ in self.hooks:
+            lift()
+
+    def count_step(self) -> bool:
+        """A backward pass begins. Gives whether its step is untimed too."""
+        loop, timeline, usual = self._loop, self._timeline, self._usual
+        if loop.thread != get_ident():
+            return False
+        now = timeline.clock()
+        length = now - timeline.since
+        if length > self._slow_s:
+            self._end_slow_step(now)
+        else:
+            usual.seconds[usual.id] += length
+            timeline.since = now
+            if self._current.samples:
+                self._current.move_into(usual)
+        self._left -= 1
+        if self._left <= 0 and (now + self._lead_s >= timeline.sample_due or now < self._time_all_until):
+            self._resume(to_pick=True)
+            return False
+        loop.steps += 1
+        return True
+
+    def _end_slow_step(self, now: float) -> None:
+        length = now - self._timeline.since
+        self._end_step(now, self._loop.plain.rest_of_step)
+        self._windows.offer_untimed_step(self._usual, length)
+
+    def _end_step(self, now: float, parent: Span) -> None:
+        """What it took beyond a typical step goes to a span of its own, with its samples."""
+        timeline, usual, current = self._timeline, self._usual, self._current
+        length, timeline.since = now - timeline.since, now
+        beyond_s = max(0.0, length - self._picks.typical_s)
+        usual.seconds[usual.id] += length - beyond_s
+        current.seconds[0] += beyond_s
+        current.calls = int(beyond_s > 0)
+        current.move_into(parent.child(SpanName.SLOW_UNTIMED_STEPS) if beyond_s else usual)
+        if length > max(_SURPRISING_S, 2 * self._longest_seen_s):
+            self._longest_seen_s, self._left = length, 0
+            self._time_all_until = now + min(_TIMES_A_SURPRISE * length, _LONGEST_WATCH_S)
+
+    def passes(self, name: str, phase: str | None) -> bool:
+        """Whether a call that would be a span is a part of the untimed step. If not, timing resumes."""
+        return phase == Phase.OPTIMIZER or name in self._picks.in_each_step or self.interrupt()
+
+    def interrupt(self) -> bool:
+        """Something is about to happen that has to be timed. Gives False, for a hook that is not to be passed over."""
+        if self.on and self._loop.thread == get_ident():
+            self.stop()
+        return False
+
+    def stop(self) -> None:
+        if self.on:
+            try:
+                # Only a later event shows whether this is still the step, or the end of the epoch or of the script.
+                self._end_step(self._timeline.clock(), self._loop.plain.loose)
+            finally:
+                self._resume(to_pick=False)
+
+    def put_back(self) -> None:
+        self.on = False
+        for _, put_back in self.hooks:
+            put_back()
+
+    def _resume(self, to_pick: bool) -> None:
+        loop, steps = self._loop, self._loop.steps - self._began_at
+        self.put_back()
+        self._usual.calls += steps
+        loop.plain.resume_after(steps)
+        self._current.move_into(self._usual)
+        self._windows.skip_untimed_steps()
+        for callback in self.on_resume:
+            callback()
+        is_vain = not to_pick and steps < _SHORTEST_STRETCH
+        self._wait = min(2 * self._wait + 1, _LONGEST_WAIT_STEPS) if is_vain else 0
+        self.look_at = loop.steps + self._wait
+        self._wanted = _BURST if to_pick and self._timeline.since >= self._time_all_until else 0

@@ -1,0 +1,184 @@
+"""Share out the time of a plain loop's untimed steps, so that nothing after the reader has to know of them.
+
+Their usual time is split as that of the steps which were picked and timed meanwhile. What a slow one took beyond that
+is split by its samples, each of which goes to the span that such a stack had in timed steps. No window's total changes.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from ...model import Frame, Sample, Span, Timing, Window
+from ...model.run import by_phase, span_totals, summed
+from ...probe.schema import Scope, SpanName
+
+# Neighbouring windows are pooled until they have so many.
+_PICKED_STEPS = 24
+_SLOW_SAMPLES = 8
+
+Shares = Mapping[Span, float]
+
+
+class _Split(NamedTuple):
+    shares: Shares
+    variance: Mapping[str, float]
+    """By phase, of the seconds that are shared out, for each of those seconds."""
+    calls: Shares
+    """In a step."""
+
+
+def with_untimed_steps(windows: list[Window]) -> list[Window]:
+    if not any(window.picked for window in windows):
+        return windows
+    places = _Places(windows)
+    splits = zip(windows, _by_picks(windows), _by_samples(windows, places), strict=True)
+    return [_shared_out(window, usual, slow or usual, places) if usual else window for window, usual, slow in splits]
+
+
+def _is_usual(span: Span) -> bool:
+    return span.name == SpanName.UNTIMED_STEPS
+
+
+def _is_slow(span: Span) -> bool:
+    return span.name == SpanName.SLOW_UNTIMED_STEPS and span.scope == Scope.STEP
+
+
+def _seconds(windows: Sequence[Window], wanted: Callable[[Span], bool]) -> float:
+    return sum(time.seconds for window in windows for span, time in window.spans.items() if wanted(span))
+
+
+class _Node:
+    def __init__(self) -> None:
+        self.hits: Counter[Span] = Counter()
+        self.callees: dict[Frame, _Node] = defaultdict(_Node)
+
+
+class _Places:
+    """Which span a stack is in."""
+
+    def __init__(self, windows: Sequence[Window]) -> None:
+        self._root = _Node()
+        # By id: a reader makes one object for each stack, and hashing its frames takes long.
+        self._found: dict[int, Span | None] = {}
+        stacks, hits = {}, Counter[tuple[int, Span]]()
+        for sample in (sample for window in windows for sample in window.samples):
+            if sample.span.name not in SpanName.UNTIMED and sample.span.scope not in (Scope.STARTUP, Scope.SHUTDOWN):
+                stacks[id(sample.stack)] = sample.stack
+                hits[id(sample.stack), sample.span] += sample.hits
+        for (stack, span), count in hits.items():
+            node = self._root
+            for frame in stacks[stack]:
+                node = node.callees[frame]
+                node.hits[span] += count
+
+    def of(self, sample: Sample) -> Span | None:
+        if id(sample.stack) not in self._found:
+            self._found[id(sample.stack)] = self._find(sample.stack)
+        return self._found[id(sample.stack)]
+
+    def _find(self, stack: tuple[Frame, ...]) -> Span | None:
+        """A new stack goes by the deepest of its callers that is known, if that was seen in one phase alone."""
+        node = self._root
+        for frame in stack:
+            if frame not in node.callees:
+                if len({span.phase for span in node.hits}) > 1:
+                    return None
+                break
+            node = node.callees[frame]
+        return max(node.hits, key=node.hits.__getitem__, default=None)
+
+    def placed(self, sample: Sample) -> Span | None:
+        """For a sample in any span. One that is in a usual step and has no place is left out."""
+        span = sample.span
+        if _is_usual(span):
+            found = self.of(sample)
+            return found if found and found.scope == Scope.STEP else None
+        if _is_slow(span):
+            return self.of(sample) or span.parent
+        return span.parent if span.name == SpanName.SLOW_UNTIMED_STEPS else span
+
+
+def _pools(windows: Sequence[Window], count: Callable[[Window], int], enough: int) -> Iterator[list[Window]]:
+    """A window in which every step was timed ends a pool, since another model may follow."""
+    pool, so_far = [], 0
+    for window in windows:
+        pool.append(window)
+        so_far += count(window)
+        if so_far >= enough or not (window.picked or any(map(_is_usual, window.spans))):
+            yield pool
+            pool, so_far = [], 0
+    if pool:
+        yield pool
+
+
+def _by_picks(windows: Sequence[Window]) -> Iterator[_Split | None]:
+    """How much the shares differ from one pool to the next shows how far each may be out."""
+    pools = list(_pools(windows, lambda window: window.picked.steps if window.picked else 0, _PICKED_STEPS))
+    picks = [[window.picked for window in pool if window.picked] for pool in pools]
+    totals = [span_totals(picked) for picked in picks]
+    shares = [_as_shares({span: time.seconds for span, time in one.items()}) for one in totals]
+    phases = [by_phase((span.phase, share) for span, share in one.items()) for one in shares if one]
+    steps = [sum(one.steps for one in picked) for picked in picks]
+    changes = [(name, (new.get(name, 0) - old[name]) ** 2) for old, new in pairwise(phases) for name in old]
+    spread = {name: total / 2 / (len(phases) - 1) for name, total in summed(changes).items()}
+    latest = next((at for at, one in enumerate(shares) if one), None)
+    for at, pool in enumerate(pools):
+        latest = at if shares[at] else latest
+        split = None
+        if latest is not None:
+            variance = spread or _variance_of_shares(shares[latest], steps[latest])
+            seconds, calls = _seconds(pool, _is_usual), totals[latest].items()
+            variance = {phase: value * seconds for phase, value in variance.items()}
+            split = _Split(shares[latest], variance, {span: time.calls / steps[latest] for span, time in calls})
+        yield from [split] * len(pool)
+
+
+def _by_samples(windows: Sequence[Window], places: _Places) -> Iterator[_Split | None]:
+    def slow(window: Window) -> list[Sample]:
+        return [sample for sample in window.samples if _is_slow(sample.span)]
+
+    for pool in _pools(windows, lambda window: sum(sample.hits for sample in slow(window)), _SLOW_SAMPLES):
+        samples = [sample for window in pool for sample in slow(window)]
+        shares = _as_shares(summed((places.placed(one) or one.span, one.seconds) for one in samples))
+        variance = _variance_of_shares(shares, sum(one.hits for one in samples))
+        seconds = _seconds(pool, _is_slow)
+        split = _Split(shares, {phase: value * seconds for phase, value in variance.items()}, {})
+        yield from [split if shares else None] * len(pool)
+
+
+def _as_shares(seconds: Shares) -> Shares:
+    total = sum(seconds.values())
+    return {span: time / total for span, time in seconds.items()} if total else {}
+
+
+def _variance_of_shares(shares: Shares, draws: int) -> dict[str, float]:
+    phases = by_phase((span.phase, share) for span, share in shares.items())
+    return {phase: max(0.0, share * (1 - share)) / max(1, draws) for phase, share in phases.items()}
+
+
+def _shared_out(window: Window, usual: _Split, slow: _Split, places: _Places) -> Window:
+    if not any(span.name in SpanName.UNTIMED for span in window.spans):
+        return window
+    seconds: list[tuple[Span, float]] = []
+    variance: list[tuple[str, float]] = []
+    for span, time in window.spans.items():
+        if split := usual if _is_usual(span) else slow if _is_slow(span) else None:
+            seconds += [(target, share * time.seconds) for target, share in split.shares.items()]
+            variance += [(phase, value * time.seconds) for phase, value in split.variance.items()]
+        else:  # What a slow step took may have turned out to come between epochs, or after the last.
+            seconds.append(((span.name == SpanName.SLOW_UNTIMED_STEPS and span.parent) or span, time.seconds))
+
+    def calls(span: Span) -> int:
+        counted = window.spans.get(span, Timing(0, 0.0)).calls
+        return 0 if window.unfinished else max(counted, round(usual.calls.get(span, 0) * window.steps))
+
+    placed = ((places.placed(sample), sample) for sample in window.samples)
+    return replace(
+        window,
+        spans={span: Timing(calls(span), time) for span, time in summed(seconds).items()},
+        samples=tuple(one if span is one.span else one._replace(span=span) for span, one in placed if span),
+        untimed_steps=sum(time.calls for span, time in window.spans.items() if _is_usual(span)),
+        variance=summed(variance),
+    )
