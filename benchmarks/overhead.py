@@ -45,7 +45,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    add("--loop", "--only", choices=["lightning", "plain"], help="default: both for steps, else as each part says")
+    add("--loop", "--only", choices=overhead_steps.LOOPS, help="default: all for steps, else as each part says")
     add("--step", type=int, choices=[1, 25], help="the step's size in ms (default: both)")
     add("--tool", action="append", choices=TOOLS, help="may be repeated (default: all)")
     add("--seconds", type=positive(float), default=15, help="how long each set of processes runs (default: 15)")

@@ -29,7 +29,7 @@ def startup(options: argparse.Namespace, folder: Path) -> None:
         to_third_step.append(times["torchwhy"][1] - times["bare"][1])
     print(f"\nSeconds added to start-up: {loop}")
     show("until the script's first line", with_interval(to_first_line, 2))
-    show("until the end of the third step", with_interval(to_third_step, 2), "0.2")
+    show("until the end of the third step", with_interval(to_third_step, 2), "0.15")
 
 
 def memory(options: argparse.Namespace, folder: Path) -> None:
@@ -41,7 +41,9 @@ def memory(options: argparse.Namespace, folder: Path) -> None:
         jobs = [stack.enter_context(job_under(name, words, folder / name, options)) for name in ("bare", "torchwhy")]
         for _ in range(2):
             (steps, bare), (_, recorded) = (job.result() for job in jobs)
-            show(f"after {steps:,.0f} steps", f"{(recorded - bare) / 1e6:.1f} MB on {bare / 1e6:.0f} MB", "30, flat")
+            show(
+                f"after {steps:,.0f} steps", f"{(recorded - bare) / 1e6:.1f} MB on {bare / 1e6:.0f} MB", "about 5, flat"
+            )
 
 
 def reports(options: argparse.Namespace, folder: Path) -> None:

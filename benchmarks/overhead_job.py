@@ -9,9 +9,11 @@ import time
 FIRST_LINE = time.time()
 
 import os  # noqa: E402
+import subprocess  # noqa: E402
 import sys  # noqa: E402
 from collections.abc import Callable  # noqa: E402
 from contextlib import nullcontext  # noqa: E402
+from functools import partial  # noqa: E402
 
 import torch  # noqa: E402
 from torch import nn  # noqa: E402
@@ -88,19 +90,21 @@ def timed(seconds: float) -> Pace:
     return pace
 
 
-def build(loop: str, step_ms: int) -> tuple[nn.Module, DataLoader]:
+def build(loop: str, step_ms: int, workers: int = 0) -> tuple[nn.Module, DataLoader]:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     width, batch_size = SIZES[loop, step_ms]
-    loader = DataLoader(TensorDataset(torch.randn(12288, 64), torch.randn(12288, 1)), batch_size=batch_size)
+    data = TensorDataset(torch.randn(12288, 64), torch.randn(12288, 1))
+    loader = DataLoader(data, batch_size=batch_size, num_workers=workers, persistent_workers=workers > 0)
     if not width:
         return nn.Linear(64, 1, bias=False), loader
     layers = nn.Linear(64, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
     return nn.Sequential(*layers), loader
 
 
-def plain(step_ms: int, pace: Pace, tool: str = "") -> None:
-    model, loader = build("plain", step_ms)
+def plain(step_ms: int, pace: Pace, tool: str = "", workers: int = 0, wrap: Callable = lambda model: model) -> None:
+    model, loader = build("plain", step_ms, workers)
+    model = wrap(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
     around_step = nullcontext
     if tool == "traceml":
@@ -118,6 +122,16 @@ def plain(step_ms: int, pace: Pace, tool: str = "") -> None:
                 optimizer.step()
             steps += 1
             pace(steps)
+
+
+def two_ranks(step_ms: int, pace: Pace, tool: str = "") -> None:
+    """Only the first is paced. The second waits for it in the backward pass."""
+    rank = int(os.environ.get("RANK", "0"))
+    if not rank:
+        subprocess.Popen([sys.executable, *sys.argv], env={**os.environ, "RANK": "1"}, stdin=subprocess.DEVNULL)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    torch.distributed.init_process_group("gloo", f"file://{os.path.abspath('store')}", rank=rank, world_size=2)
+    plain(step_ms, (lambda _: None) if rank else pace, tool, wrap=nn.parallel.DistributedDataParallel)
 
 
 def lightning(step_ms: int, pace: Pace, tool: str = "") -> None:
@@ -157,4 +171,5 @@ def lightning(step_ms: int, pace: Pace, tool: str = "") -> None:
 if __name__ == "__main__":
     loop, step_ms, pace, amount, *tool = sys.argv[1:]
     paces = {"baton": baton, "start": start, "memory": memory, "timed": timed}
-    {"plain": plain, "lightning": lightning}[loop](int(step_ms), paces[pace](float(amount)), *tool)
+    loops = {"plain": plain, "lightning": lightning, "workers": partial(plain, workers=1), "ranks": two_ranks}
+    loops[loop](int(step_ms), paces[pace](float(amount)), *tool)

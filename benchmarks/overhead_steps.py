@@ -16,21 +16,23 @@ from pathlib import Path
 
 from overhead_tools import TOOLS, Job, JobFailed, job_under, show, with_interval
 
-BLOCKS = {1: 25, 25: 2}
+BLOCKS = {1: 100, 25: 4}
+# The sizes of step for each loop, in ms.
+LOOPS = {"lightning": (1, 25), "plain": (1, 25), "workers": (1,), "ranks": (1,)}
 WARM_UP_STEPS = 12
 STRETCHES = 10
 # torchwhy's sampling rate falls as a run goes on, so its cost is also given by the time since training began.
 PERIODS = {"first 10 s": (0, 10), "10 to 35 s": (10, 35), "from 35 s": (35, float("inf"))}
-TARGETS = {("lightning", 1): "1.01, and below SimpleProfiler", ("plain", 1): "1.02"}
+TARGETS = {1: "1.01", 25: "1.005"}
 
 Round = tuple[float, dict[str, float]]
 
 
 def measure(options: argparse.Namespace, folder: Path) -> None:
-    for loop in [options.loop] if options.loop else ["lightning", "plain"]:
+    for loop in [options.loop] if options.loop else LOOPS:
         names = [name for name in options.tool or TOOLS if loop == "lightning" or not TOOLS[name].lightning_only]
-        for step_ms in [options.step] if options.step else BLOCKS:
-            for costly in (False, True):
+        for step_ms in [options.step] if options.step else LOOPS[loop]:
+            for costly in (False, True) if loop in ("lightning", "plain") else (False,):
                 if group := [name for name in dict.fromkeys(names) if TOOLS[name].costly == costly]:
                     homes = [folder / f"{loop}-{step_ms}-{'costly' if costly else n}" for n in range(options.sets)]
                     compare(loop, step_ms, group, homes[:1] if costly else homes, options)
@@ -46,7 +48,7 @@ def compare(loop: str, step_ms: int, names: list[str], folders: list[Path], opti
         if name in failures:
             show(TOOLS[name].title, f"not measured: {failures[name]}")
         elif name == "torchwhy":
-            show(name, ratio(sets, name), TARGETS.get((loop, step_ms), "1.005"))
+            show(name, ratio(sets, name), TARGETS[step_ms])
             if options.seconds > 10:
                 show_periods(sets, name)
         else:
