@@ -12,6 +12,7 @@ import pytest
 import torch
 from helpers import calls, invoke, spin
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 from tqdm import tqdm
@@ -173,19 +174,86 @@ def test_a_bar_that_is_written_in_each_step_is_estimated_with_the_rest(clock):
     assert mostly_untimed(run) and shares(run)["logging"] == pytest.approx(0.5, abs=0.003)
 
 
-def test_a_slow_step_keeps_its_length_and_the_next_like_it_is_timed(clock):
+def test_a_slow_step_keeps_its_length_and_has_no_phases(clock):
     job, slow = Job(clock.spend), []
 
     def pause(number):
-        if (not slow and is_untimed()) or (slow and number == slow[0] + 400):
+        if not slow and is_untimed():
             slow.append(number)
             clock.spend(0.2)
 
     run = recorded(lambda: job.train(pause))
-    first, second = sorted(run.slowest_steps[:2], key=lambda step: step.step)
-    assert first.phases == {"untimed": pytest.approx(0.201, abs=MS)} and first.step == slow[0]
-    assert second.phases["other"] == pytest.approx(0.2)
+    assert (run.slowest_steps[0].step, run.slowest_steps[0].phases) == (
+        *slow,
+        {"untimed": pytest.approx(0.201, abs=MS)},
+    )
     assert "not timed by phase" in invoke("report", run.source, "--format", "html").stdout
+    assert run.steady.margin > 0.05  # No sample shows where it was.
+
+
+def test_validation_that_shows_only_by_no_grad_is_caught_from_its_first_round(clock):
+    def script():
+        for _ in range(2):
+            job.train(lambda _: nn.utils.clip_grad_norm_(job.model.parameters(), 1.0))
+            with torch.no_grad():
+                nn.functional.mse_loss(job.model(torch.ones(8, 2)), torch.ones(8, 1))
+                clock.spend(0.8)
+
+    job = Job(clock.spend, batches=1800)
+    run = recorded(script)
+    assert run.steady.untimed_steps > 300 and run.phases["validation"] == pytest.approx(1.6)
+
+
+def test_a_model_that_is_given_new_values_begins_a_stage(clock):
+    def script():
+        for _ in range(3):
+            job.model.reset_parameters()
+            job.optimizer = type(job.optimizer)(job.model.parameters(), lr=0.01)
+            job.train()
+
+    job = Job(clock.spend, batches=1500)
+    run = recorded(script)
+    assert [stage.steps for stage in run.stages] == [1500] * 3 and run.steady.untimed_steps
+
+
+def test_a_second_backward_pass_that_comes_late_is_no_step(clock):
+    job = Job(clock.spend)
+    run = recorded(lambda: job.train(lambda number: number > 1500 and job.model(torch.ones(1, 2)).sum().backward()))
+    assert run.steps == pytest.approx(STEPS, abs=1) and run.steady.untimed_steps
+
+
+def test_the_wait_for_a_sample_does_not_fall_in_with_a_long_step(clock):
+    def spend(seconds):
+        clock.spend(seconds)
+        timeline = Session.active.recorder.loop.timeline
+        if clock.now > timeline.sample_due:
+            timeline.sample_due = clock.now + chance.uniform(0.025, 0.075)
+
+    chance, job = random.Random(0), Job(spend, batches=16000, scale=5)
+    run = recorded(lambda: job.train(lambda number: spend(0.012 * (number % 8 == 0))))
+    assert mostly_untimed(run) and shares(run)["other"] == pytest.approx(12 / 52, abs=1.5 * run.steady.margin)
+
+
+def test_the_margin_covers_stretches_that_are_cut_short(clock):
+    job = Job(clock.spend, batches=20)
+    run = recorded(lambda: [job.train() for _ in range(150)])
+    assert mostly_untimed(run) and shares(run) == pytest.approx(SHARES, abs=run.steady.margin)
+
+
+def backward_inside_backward(job):
+    def step(batch):
+        checkpoint(job.model, batch.requires_grad_(), use_reentrant=True).sum().backward()
+        job.optimizer.step()
+
+    job.step = step
+    job.train()
+
+
+def batches_fetched_four_at_once(job):
+    batches = iter(job.loader)
+    for _ in range(len(job.loader) // 4):
+        for batch in [next(batches) for _ in range(4)]:
+            job.step(batch)
 
 
 def two_backward_passes(job):
@@ -212,7 +280,14 @@ def with_a_compiled_function(job):
 
 @pytest.mark.parametrize(
     "script",
-    [two_backward_passes, a_collection_in_each_step, evaluation_that_shows_only_by_no_grad, with_a_compiled_function],
+    [
+        backward_inside_backward,
+        batches_fetched_four_at_once,
+        two_backward_passes,
+        a_collection_in_each_step,
+        evaluation_that_shows_only_by_no_grad,
+        with_a_compiled_function,
+    ],
 )
 def test_some_loops_have_every_step_timed(clock, script):
     job = Job(clock.spend, batches=1600)
@@ -233,6 +308,7 @@ def test_a_run_that_is_killed_has_phases_for_its_last_untimed_steps(clock):
             job.step(batch)
             recorder = Session.active.recorder
             if is_untimed() and recorder.loop.steps > recorder.windows._steps_at_cut + 50 and number > 1200:
+                clock.spend(40)
                 recorder.windows.tick(None, None)
                 recorder.writer.flush()
                 kept.append((number + 1, Path(recorder.writer.path), Path(recorder.writer.path).read_bytes()))
@@ -244,7 +320,8 @@ def test_a_run_that_is_killed_has_phases_for_its_last_untimed_steps(clock):
     path.write_bytes(content)
     run = torchwhy.load(folder)
     assert run.steps == steps and run.windows[-1].unfinished
-    assert run.windows[-1].phases()["backward"] == pytest.approx(0.4 * run.windows[-1].seconds(), rel=0.05)
+    last = run.windows[-1]  # Of the step in which it hung, nothing is known.
+    assert last.phases()["backward"] == pytest.approx(0.4 * (last.seconds() - 40), rel=0.05)
 
 
 def places_of_hooks():
@@ -262,7 +339,7 @@ def test_the_hooks_are_out_meanwhile_and_after_a_recording_that_ends_there(clock
 
     with suppress(KeyError):
         recorded(lambda: job.train(leave))
-    assert seen == places_of_hooks() == originals
+    assert seen == places_of_hooks() == originals and not hasattr(torch.no_grad.__new__, "__wrapped__")
 
 
 def test_a_forked_child_has_the_hooks_back(clock):

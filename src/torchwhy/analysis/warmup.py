@@ -12,6 +12,8 @@ _ALWAYS_WARM_UP = 3
 _STEPS_TO_BE_WARM = 8
 # For 95% confidence.
 _MARGIN_IN_ERRORS = 1.96
+# A phase with the share p that a stretch holds once too often or too seldom is out by p(1 - p) of a step.
+_MISPLACED_STEPS = 0.25
 _SLOWER = 1.5
 _SETTLED_WINDOWS = 3
 
@@ -55,16 +57,22 @@ def _warm_up_windows(training: Sequence[Window]) -> int:
     return count
 
 
+def _margin(windows: Sequence[Window]) -> float:
+    """Chance in the steps that were picked, and the odd part of a step that each stretch of untimed ones holds."""
+    variance = max(summed(item for window in windows for item in window.variance.items()).values(), default=0.0)
+    by_chance: float = _MARGIN_IN_ERRORS * variance**0.5 / (sum(map(Window.seconds, windows)) or 1.0)
+    return by_chance + _MISPLACED_STEPS * sum(one.stretches for one in windows) / sum(one.steps for one in windows)
+
+
 def steady_state(run: Run) -> Steady | None:
     warm_up, steady = split(run)
     if not steady:
         return None
     steps = sum(window.steps for window in steady)
     phases = by_phase(item for window in steady for item in window.phases().items())
-    variance = max(summed(item for window in steady for item in window.variance.items()).values(), default=0.0)
     return Steady(
         untimed_steps=sum(window.untimed_steps for window in steady),
-        margin=_MARGIN_IN_ERRORS * variance**0.5 / (sum(phases.values()) or 1.0),
+        margin=_margin(steady),
         warmup_steps=sum(window.steps for window in warm_up),
         warmup_s=sum(window.seconds() for window in warm_up),
         steps=steps,

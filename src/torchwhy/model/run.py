@@ -126,8 +126,10 @@ class Window:
     host_samples: tuple[Sample, ...] = ()
     untimed_steps: int = 0
     """Those of its steps whose phases are estimates."""
+    stretches: int = 0
+    """The unbroken runs of such steps. Each begins and ends in mid-step."""
     picked: "Window | None" = None
-    """The timed steps that stand for those."""
+    """The timed steps that stand for the untimed."""
     variance: Mapping[str, float] = field(default_factory=dict)
     """By phase, of its estimated seconds."""
 

@@ -9,7 +9,7 @@ from typing import Any
 from .schema import Phase, Scope
 from .timeline import Span, Timeline
 
-# A step that is this many times as long as a typical one stands for no other.
+# A step that is this many times as long as a typical one is left to the samples. Only its calls are counted.
 SLOW = 4
 _LENGTHS_KEPT = 15
 
@@ -49,13 +49,12 @@ class Picks:
         lengths = [sum(seconds for _, seconds in step.values()) for step in steps]
         self._lengths.extend(lengths)
         self.typical_s = sorted(self._lengths)[len(self._lengths) // 2]
+        self._steps += len(steps)
         for step, length in zip(steps, lengths):
-            if length <= SLOW * self.typical_s:
-                self._steps += 1
-                for span, (calls, seconds) in step.items():
-                    totals = self._totals.setdefault(span, [0, 0.0])
-                    totals[0] += calls
-                    totals[1] += seconds
+            for span, (calls, seconds) in step.items():
+                totals = self._totals.setdefault(span, [0, 0.0])
+                totals[0] += calls
+                totals[1] += seconds if length <= SLOW * self.typical_s else 0.0
 
     def _is_hidden(self, span: Span) -> bool:
         return span.parent is None or span.phase == Phase.OPTIMIZER or span.name in self.in_each_step

@@ -57,7 +57,7 @@ class PlainLoop:
         """The first rounds of evaluation: the steps before each, and its seconds."""
         self._steps, self._evaluated_after = 0, -1
         self.regular_steps = self._backward_passes = 0
-        """How many steps in a row have had one backward pass each."""
+        """How many steps in a row have had one backward pass each, and no batch to spare."""
         self._starting = timeline.provisional(SpanName.FETCH_BATCH)
         self._passes: dict[int, Pass] = {}
         self._open: list[Pass] = []
@@ -254,6 +254,8 @@ class PlainLoop:
     def _begin_fed_step(self, feeding: list[Pass]) -> None:
         last = self._feeder = feeding[-1]
         self._repeats, self._spare_batches = 0, last.unused_batches - 1
+        if self._spare_batches:
+            self.regular_steps = 0
         self._begin(feeding, not last.trained and last.iterator() is not None)
         for loader_pass in feeding:
             loader_pass.trained += 1

@@ -7,6 +7,7 @@ those show. Any hook that is still in place, as on a save or on `eval()`, has ti
 from __future__ import annotations
 
 import random
+import sys
 import threading
 from threading import get_ident
 from typing import Callable
@@ -27,14 +28,10 @@ _FIRST_BURST = 16
 _BURST = 3
 _MEAN_GAP_S = 0.15
 # A burst begins this many steps before a sample is due, so that the samples show which lines are in which span.
-_LEAD_STEPS = 2.5
+_LEAD_STEPS = 2
 # A stretch that a hook ends sooner than this has saved nothing.
-_SHORTEST_STRETCH = 8
+_SHORTEST_STRETCH = 16
 _LONGEST_WAIT_STEPS = 2000
-# After a step unlike any that was timed, all are timed for long enough to see it again if it has 3% of the time.
-_SURPRISING_S = 0.02
-_TIMES_A_SURPRISE = 30
-_LONGEST_WATCH_S = 600.0
 
 
 class UntimedSteps:
@@ -52,16 +49,21 @@ class UntimedSteps:
     def reset(self, windows: Windows) -> None:
         self._windows, self._timeline = windows, self._loop.timeline
         self._picks = Picks(self._timeline)
-        windows.on_cut.append(self._picks.take)
+        windows.on_cut += [self._picks.take, self._take_stretches]
         self._current = self._timeline.provisional(SpanName.UNTIMED_STEPS)
         self.due = False
         """Whether a stretch of untimed steps begins once this backward pass has ended."""
         self.look_at = _REGULAR_STEPS
         """The next step at which `look` has to be called."""
-        self._time_all_until = self._longest_seen_s = 0.0
-        self._wanted = self._left = self._wait = 0
-        self._has_picks = False
+        self._time_all_until = 0.0
+        self._wanted = self._left = self._wait = self._stretches = 0
+        self._has_picks = self._awaits_sample = False
+        self._site: object = None
         self._last_look = (-1, -1)
+
+    def _take_stretches(self) -> dict[str, int] | None:
+        stretches, self._stretches = self._stretches, 0
+        return {"stretches": stretches} if stretches else None
 
     def _is_allowed(self) -> bool:
         loop = self._loop
@@ -82,26 +84,28 @@ class UntimedSteps:
             if self._has_picks:
                 self.due = True
                 return
-            self._wanted = _FIRST_BURST
+            self._wanted, self._site = _FIRST_BURST, None
         # Cutting a window takes a while, and so does the first step after the hooks are put back.
         is_ordinary = last == (loop.steps - 1, self._windows.written) and loop.steps > self.look_at + 1
         picks.begin_step(keep_the_last=is_ordinary)
         if len(picks) < self._wanted:
             return
+        if not self._has_picks:  # So that a run which is killed has some on file.
+            self._windows.cut_due = 0.0
         picks.end_burst(not self._has_picks, self.may_pass)
         self._wanted, self._has_picks = 0, 0 < picks.typical_s < _LONGEST_STEP_S
         if self._has_picks:
             self._left = round(self._random.expovariate(picks.typical_s / _MEAN_GAP_S)) + 1
-            self.due = self._is_allowed()
+            self._awaits_sample, self.due = False, self._is_allowed()
         else:
             self._time_all_until, self.look_at = now + 10 * _FIRST_S, loop.steps + _STEPS_BETWEEN_LOOKS
 
     def begin(self) -> None:
-        timeline, typical_s = self._timeline, self._picks.typical_s
+        timeline = self._timeline
         self.due = False
         self._usual = timeline.root(SpanName.UNTIMED_STEPS, Phase.OTHER, Scope.STEP)
-        self._slow_s, self._lead_s, self._began_at = SLOW * typical_s, _LEAD_STEPS * typical_s, self._loop.steps
-        self._longest_seen_s = max(self._longest_seen_s, self._windows.longest_late_step_s)
+        self._slow_s, self._began_at = SLOW * self._picks.typical_s, self._loop.steps
+        self._stretches += 1
         timeline.switch(self._current)
         self.on = True
         for lift, _ in self.hooks:
@@ -115,36 +119,47 @@ class UntimedSteps:
         now = timeline.clock()
         length = now - timeline.since
         if length > self._slow_s:
-            self._end_slow_step(now)
+            self._end_step(now, 0.0, loop.plain.rest_of_step)
+            self._windows.offer_untimed_step(usual, length)
         else:
             usual.seconds[usual.id] += length
             timeline.since = now
             if self._current.samples:
                 self._current.move_into(usual)
         self._left -= 1
-        if self._left <= 0 and (now + self._lead_s >= timeline.sample_due or now < self._time_all_until):
-            self._resume(to_pick=True)
+        caller = sys._getframe(2)  # Most often `Tensor.backward`.
+        caller = caller.f_back or caller
+        site = id(caller.f_code), caller.f_lasti
+        if (site != self._site and self._is_another_line(site)) or (self._left <= 0 and self._is_time_to_pick(now)):
+            self._resume(to_pick=site == self._site)
             return False
         loop.steps += 1
         return True
 
-    def _end_slow_step(self, now: float) -> None:
-        length = now - self._timeline.since
-        self._end_step(now, self._loop.plain.rest_of_step)
-        self._windows.offer_untimed_step(self._usual, length)
+    def _is_another_line(self, site: object) -> bool:
+        """Then a step may no longer have one backward pass."""
+        if self._site is None:
+            self._site = site
+            return False
+        self._loop.plain.regular_steps = 0
+        return True
 
-    def _end_step(self, now: float, parent: Span) -> None:
-        """What it took beyond a typical step goes to a span of its own, with its samples."""
+    def _is_time_to_pick(self, now: float) -> bool:
+        """The wait for a sample is counted in steps. By the clock, it would end more often just after a long step."""
+        if not self._awaits_sample:
+            self._awaits_sample = True
+            self._left = round((self._timeline.sample_due - now) / self._picks.typical_s) - _LEAD_STEPS
+        return self._left <= 0
+
+    def _end_step(self, now: float, usual_s: float, parent: Span) -> None:
+        """What it took beyond `usual_s` goes to a span of its own, with its samples."""
         timeline, usual, current = self._timeline, self._usual, self._current
         length, timeline.since = now - timeline.since, now
-        beyond_s = max(0.0, length - self._picks.typical_s)
+        beyond_s = max(0.0, length - usual_s)
         usual.seconds[usual.id] += length - beyond_s
         current.seconds[0] += beyond_s
         current.calls = int(beyond_s > 0)
         current.move_into(parent.child(SpanName.SLOW_UNTIMED_STEPS) if beyond_s else usual)
-        if length > max(_SURPRISING_S, 2 * self._longest_seen_s):
-            self._longest_seen_s, self._left = length, 0
-            self._time_all_until = now + min(_TIMES_A_SURPRISE * length, _LONGEST_WATCH_S)
 
     def passes(self, name: str, phase: str | None) -> bool:
         """Whether a call that would be a span is a part of the untimed step. If not, timing resumes."""
@@ -160,7 +175,7 @@ class UntimedSteps:
         if self.on:
             try:
                 # Only a later event shows whether this is still the step, or the end of the epoch or of the script.
-                self._end_step(self._timeline.clock(), self._loop.plain.loose)
+                self._end_step(self._timeline.clock(), self._picks.typical_s, self._loop.plain.loose)
             finally:
                 self._resume(to_pick=False)
 
@@ -181,4 +196,4 @@ class UntimedSteps:
         is_vain = not to_pick and steps < _SHORTEST_STRETCH
         self._wait = min(2 * self._wait + 1, _LONGEST_WAIT_STEPS) if is_vain else 0
         self.look_at = loop.steps + self._wait
-        self._wanted = _BURST if to_pick and self._timeline.since >= self._time_all_until else 0
+        self._wanted = _BURST if to_pick else 0

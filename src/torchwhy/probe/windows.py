@@ -48,7 +48,6 @@ class Windows:
         self._step_time_so_far = 0.0
         self._slowest: list[tuple[float, int, dict[str, Any]]] = []
         self._slowest_changed = False
-        self.longest_late_step_s = 0.0
 
     def cut_before_step(self) -> None:
         now = self._timeline.since
@@ -87,8 +86,6 @@ class Windows:
         if self._is_among_slowest(seconds):
             grown = (after - before for after, before in zip_longest(now, self._seconds_at_step, fillvalue=0.0))
             self._keep_step(seconds, list(zip(compress(timeline.spans, timeline.in_step), grown)))
-        if seconds > self.longest_late_step_s and self._loop.steps > _WHOLE_STEPS:
-            self.longest_late_step_s = seconds
         self._step_time_so_far = so_far
         self._seconds_at_step = now
 
@@ -164,13 +161,13 @@ class Windows:
         """
         timeline, written = self._timeline, self.written
         current, open_s = timeline.current, timeline.clock() - timeline.since
-        spent = [*self._since_cut(), (current, open_s)]
-        phases = _by_phase(spent)
+        spent = self._since_cut()
+        phases = _by_phase([*spent, (current, open_s)])
         elapsed, steps = timeline.clock() - timeline.started, self._loop.steps - self._steps_at_cut
         phase = current.phase if current.seconds is timeline.seconds else None  # A provisional span has none yet.
         where = {"span": current.name, "phase": phase, "for_s": round(max(0.0, open_s), 3), "at": line}
         since_cut = {"after": written, "elapsed": round(elapsed, 6), "steps": steps, "phases": phases}
-        if untimed_s := _untimed_s(spent):
+        if untimed_s := _untimed_s(one for one in spent if one[0].name == SpanName.UNTIMED_STEPS):
             since_cut["untimed_s"] = untimed_s
         self._writer.add("tick", **since_cut, where=where, quiet=quiet)
 

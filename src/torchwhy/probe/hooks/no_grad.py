@@ -19,6 +19,7 @@ from .untraceable import UntraceableHooks
 _MOST_BLOCKS = 256
 # By then the step watcher has seen what the model is trained on.
 _STEPS_TO_SETTLE = 5
+_STEPS_OF_A_ROUTINE = 16
 _Site = Tuple[int, int]
 
 
@@ -37,8 +38,8 @@ class NoGradHooks(Hooks):
         self._plumbing = {decorated.__code__.co_filename, torch.no_grad.__enter__.__code__.co_filename}
         # `no_grad` calls `set_grad_enabled`. It has no hook of its own, since TorchScript compiles its source.
         self._hook(torch.set_grad_enabled, "__init__")
-        patcher.lift_when_untimed(torch.set_grad_enabled, "__init__")
-        patcher.lift_when_untimed(torch.set_grad_enabled, "__exit__")
+        self._last_runs: dict[_Site, int] = {}
+        self._hook_for_untimed_steps()
         if hasattr(torch, "inference_mode"):
             self._hook(torch.inference_mode, "__enter__")
         patcher.on_undo(self._forget_block)
@@ -66,6 +67,32 @@ class NoGradHooks(Hooks):
         self._patcher.replace(kind, begins, hooked_begin)
         self._patcher.replace(kind, "__exit__", hooked_end)
 
+    def _hook_for_untimed_steps(self) -> None:
+        """Each update sets the gradient mode twice, so those hooks give way to one that only `no_grad` reaches."""
+        patcher, base = self._patcher, self._torch.no_grad.__base__
+        if "__new__" not in vars(base):  # Before torch 2.1.
+            self._recorder.untimed.is_ruled_out = True
+            return
+        patcher.lift_when_untimed(self._torch.set_grad_enabled, "__init__")
+        patcher.lift_when_untimed(self._torch.set_grad_enabled, "__exit__")
+        made = patcher.wrap("its hook on no_grad", base.__new__, bool, None, self._is_routine)
+        read, write = lambda: vars(base)["__new__"], functools.partial(setattr, base, "__new__")
+        patcher.swap_when_untimed(read, write, staticmethod(made))
+
+    def _is_routine(self) -> bool:
+        """Whether this line has made such a block in a recent step, as clipping does. If not, timing resumes."""
+        frame, steps = self._outside_plumbing(sys._getframe(2)), self._loop.steps
+        site = (id(frame.f_code), frame.f_lasti)
+        last = self._last_runs.get(site)
+        if last is not None or len(self._last_runs) < _MOST_BLOCKS:
+            self._last_runs[site] = steps
+        return (last is not None and steps - last <= _STEPS_OF_A_ROUTINE) or self._recorder.untimed.interrupt()
+
+    def _outside_plumbing(self, frame: FrameType) -> FrameType:
+        while frame.f_code.co_filename in self._plumbing and frame.f_back is not None:
+            frame = frame.f_back
+        return frame
+
     def _changed(self, mode: Any) -> None:
         """`mode` is the context manager that has just been made or entered, if one has."""
         loop = self._loop
@@ -82,8 +109,7 @@ class NoGradHooks(Hooks):
     def _begin(self, frame: FrameType) -> None:
         plain = self._loop.plain
         plain.note_no_grad()
-        while frame.f_code.co_filename in self._plumbing and frame.f_back is not None:
-            frame = frame.f_back
+        frame = self._outside_plumbing(frame)
         site = (id(frame.f_code), frame.f_lasti)
         block = self._blocks.get(site)
         if block is None:

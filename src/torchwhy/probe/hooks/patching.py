@@ -263,6 +263,7 @@ class Patcher:
             hook = (functools.partial(swap, ours, idle), functools.partial(swap, idle, ours))
             untimed.hooks.append(hook)
             self.on_undo(functools.partial(untimed.hooks.remove, hook))
+            self.on_undo(hook[1])
 
 
 class Hooks:

@@ -151,8 +151,10 @@ class TorchHooks(Hooks):
                 self.stages.look_at_loss(args)
             span = loop.plain.backward
             loop.plain.begin_training_call(span, self._call_site, after_forward=True)
-        elif current.phase != Phase.BACKWARD or self.on_backward:  # Or the framework is timing it already.
-            span = self._open_backward()
+        else:
+            loop.plain.regular_steps = 0  # As inside another, for checkpointing.
+            if current.phase != Phase.BACKWARD or self.on_backward:  # Or the framework is timing it already.
+                span = self._open_backward()
         if loop.timeline.current.scope == Scope.STEP:
             if self._recorder.settings_due:
                 self._note_settings(args[:1])

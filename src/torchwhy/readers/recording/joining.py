@@ -50,6 +50,7 @@ def _as_one(group: Sequence[Window]) -> Window:
         epochs=sum(window.epochs for window in group),
         timed_steps=sum(window.timed_steps for window in group),
         untimed_steps=sum(window.untimed_steps for window in group),
+        stretches=sum(window.stretches for window in group),
         variance=summed(item for window in group for item in window.variance.items()),
         spans=span_totals(group),
         samples=_added_up(sample for window in group for sample in window.samples),

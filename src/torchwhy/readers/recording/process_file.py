@@ -207,7 +207,8 @@ class Reader:
         waits = tuple((count(step), amount(time)) for step, time in record.get("waits", ()))
         window = Window(steps, epochs, spans, samples, counters, set_aside=set_aside, waits=waits, batch=self._batch)
         batches, inspected = count(record.get("batches", 0)), bool(record.get("inspected"))
-        self._process.windows.append(replace(window, batches=batches, inspected=inspected, picked=picked))
+        window = replace(window, picked=picked, stretches=count(record.get("stretches", 0)))
+        self._process.windows.append(replace(window, batches=batches, inspected=inspected))
         self._batch, self._open_window = (), None
 
     def _timings(self, record: Json) -> dict[Span, Timing]:

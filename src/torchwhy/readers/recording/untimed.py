@@ -1,7 +1,7 @@
 """Share out the time of a plain loop's untimed steps, so that nothing after the reader has to know of them.
 
-Their usual time is split as that of the steps which were picked and timed meanwhile. What a slow one took beyond that
-is split by its samples, each of which goes to the span that such a stack had in timed steps. No window's total changes.
+Their usual time is split as that of the steps which were picked and timed meanwhile. A slow one is split by its
+samples, each of which goes to the span that such a stack had in timed steps. No window's total changes.
 """
 
 from collections import Counter, defaultdict
@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 from ...model import Frame, Sample, Span, Timing, Window
 from ...model.run import by_phase, span_totals, summed
-from ...probe.schema import Scope, SpanName
+from ...probe.schema import Phase, Scope, SpanName
 
 # Neighbouring windows are pooled until they have so many.
 _PICKED_STEPS = 24
 _SLOW_SAMPLES = 8
+# That of a share about which nothing is known.
+_MOST_VARIANCE = 0.25
 
 Shares = Mapping[Span, float]
 
@@ -34,7 +36,7 @@ def with_untimed_steps(windows: list[Window]) -> list[Window]:
         return windows
     places = _Places(windows)
     splits = zip(windows, _by_picks(windows), _by_samples(windows, places), strict=True)
-    return [_shared_out(window, usual, slow or usual, places) if usual else window for window, usual, slow in splits]
+    return [_shared_out(window, usual, slow, places) if usual else window for window, usual, slow in splits]
 
 
 def _is_usual(span: Span) -> bool:
@@ -135,17 +137,16 @@ def _by_picks(windows: Sequence[Window]) -> Iterator[_Split | None]:
         yield from [split] * len(pool)
 
 
-def _by_samples(windows: Sequence[Window], places: _Places) -> Iterator[_Split | None]:
+def _by_samples(windows: Sequence[Window], places: _Places) -> Iterator[_Split]:
     def slow(window: Window) -> list[Sample]:
         return [sample for sample in window.samples if _is_slow(sample.span)]
 
     for pool in _pools(windows, lambda window: sum(sample.hits for sample in slow(window)), _SLOW_SAMPLES):
         samples = [sample for window in pool for sample in slow(window)]
         shares = _as_shares(summed((places.placed(one) or one.span, one.seconds) for one in samples))
-        variance = _variance_of_shares(shares, sum(one.hits for one in samples))
+        variance = _variance_of_shares(shares, sum(one.hits for one in samples)) or {Phase.OTHER: _MOST_VARIANCE}
         seconds = _seconds(pool, _is_slow)
-        split = _Split(shares, {phase: value * seconds for phase, value in variance.items()}, {})
-        yield from [split if shares else None] * len(pool)
+        yield from [_Split(shares, {phase: value * seconds for phase, value in variance.items()}, {})] * len(pool)
 
 
 def _as_shares(seconds: Shares) -> Shares:
@@ -165,7 +166,7 @@ def _shared_out(window: Window, usual: _Split, slow: _Split, places: _Places) ->
     variance: list[tuple[str, float]] = []
     for span, time in window.spans.items():
         if split := usual if _is_usual(span) else slow if _is_slow(span) else None:
-            seconds += [(target, share * time.seconds) for target, share in split.shares.items()]
+            seconds += [(target, share * time.seconds) for target, share in (split.shares or usual.shares).items()]
             variance += [(phase, value * time.seconds) for phase, value in split.variance.items()]
         else:  # What a slow step took may have turned out to come between epochs, or after the last.
             seconds.append(((span.name == SpanName.SLOW_UNTIMED_STEPS and span.parent) or span, time.seconds))
