@@ -22,8 +22,8 @@ two of them. The rules need five steps after warm-up. `torchwhy causes ID` print
 | `proven` | `torchwhy prove` has measured a gain from its fix |
 
 Warnings follow the findings: of memory that grows steadily, another profiler, a debug configuration, too few steps, and
-waits for a core. The rules for GPUs have been tested on built runs and a simulated device only, and `denormals` only on
-a processor on which multiplying subnormal floats is not slow.
+waits for a core. The rules for GPUs have been tested on synthetic recordings and a stand-in device only, and
+`denormals` only on a processor on which multiplying subnormal floats is not slow.
 """
 
 

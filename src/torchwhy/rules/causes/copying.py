@@ -3,7 +3,7 @@
 In the inspected step, over half of the line's time must be in copying, joining, filling or converting: by torch's
 operators, forward or backward, or by such functions of NumPy, pandas and Python as `concatenate`, `astype` and
 `deepcopy`. A line that calls one of torch's layers is left alone, as is the stacking of samples into a batch.
-Many a model has to join or shift its activations, so there it takes a third of the time.
+Many a model has to join or shift its activations, so a line inside the model must take a third of the training time.
 
 The rule also names a line that broadcasts to at least 8 times the size of its inputs, where only sums and products are
 taken of that before it is reduced again.
