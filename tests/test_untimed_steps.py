@@ -364,7 +364,7 @@ def test_training_is_unchanged_whichever_part_fails_or_is_interrupted(clock, mon
     monkeypatch.delenv(records.ENV_STRICT)
     monkeypatch.setattr(untimed, "_REGULAR_STEPS", 10)
     monkeypatch.setattr(untimed, "_STEPS_BETWEEN_LOOKS", 2)
-    monkeypatch.setattr(untimed, "_MEAN_GAP_S", 0.03)
+    monkeypatch.setattr(untimed, "_SHORTEST_GAP_S", 0.03)
     monkeypatch.setattr("torchwhy.probe.hooks.course._MOST_LOSSES", 5)
 
     def weights():

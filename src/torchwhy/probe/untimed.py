@@ -1,6 +1,6 @@
 """Leave most of a plain loop's fast steps untimed: count each and keep its length, but take the hooks out.
 
-A few steps in a row, picked at random, are timed several times a second, and a reader shares out the others' time as
+A few steps in a row, picked at random, are timed up to four times a second, and a reader shares out the others' time as
 those show. Any hook that is still in place, as on a save or on `eval()`, has timing resume before it runs.
 """
 
@@ -14,6 +14,7 @@ from typing import Callable
 
 from .loop import Loop
 from .picks import SLOW, Picks
+from .records import WINDOW_SHARE_OF_RUN
 from .schema import Phase, Scope, SpanName
 from .timeline import Span
 from .windows import Windows
@@ -26,7 +27,8 @@ _FIRST_S = 1.0
 _STEPS_BETWEEN_LOOKS = 64
 _FIRST_BURST = 16
 _BURST = 3
-_MEAN_GAP_S = 0.15
+# The mean time between bursts grows with the run, as the windows do.
+_SHORTEST_GAP_S, _LONGEST_GAP_S = 0.25, 1.0
 # A burst begins this many steps before a sample is due, so that the samples show which lines are in which span.
 _LEAD_STEPS = 2
 # A stretch that a hook ends sooner than this has saved nothing.
@@ -95,7 +97,8 @@ class UntimedSteps:
         picks.end_burst(not self._has_picks, self.may_pass)
         self._wanted, self._has_picks = 0, 0 < picks.typical_s < _LONGEST_STEP_S
         if self._has_picks:
-            self._left = round(self._random.expovariate(picks.typical_s / _MEAN_GAP_S)) + 1
+            gap_s = max(_SHORTEST_GAP_S, WINDOW_SHARE_OF_RUN * (now - self._windows.training_started))
+            self._left = self._random.randint(1, round(2 * min(gap_s, _LONGEST_GAP_S) / picks.typical_s))
             self._awaits_sample, self.due = False, self._is_allowed()
         else:
             self._time_all_until, self.look_at = now + 10 * _FIRST_S, loop.steps + _STEPS_BETWEEN_LOOKS

@@ -47,13 +47,14 @@ class NoGradHooks(Hooks):
     def _hook(self, kind: Any, begins: str) -> None:
         """Not with `around`: if the script's signal handler raises in a hook, gradients must not be left off."""
         begin, end, is_enabled = getattr(kind, begins), kind.__exit__, self._torch.is_grad_enabled
-        changed = self._patcher.guard("its hook on the gradient mode", self._changed)
+        changed, loop = self._patcher.guard("its hook on the gradient mode", self._changed), self._loop
 
         @functools.wraps(begin)
         def hooked_begin(mode: Any, *args: Any, **kwargs: Any) -> None:
             begin(mode, *args, **kwargs)
             try:
-                changed(mode)
+                if loop.stage is None:  # A Trainer says for itself what it is doing.
+                    changed(mode)
             except BaseException:
                 if not is_enabled():
                     end(mode, None, None, None)
