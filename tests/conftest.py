@@ -43,7 +43,7 @@ SLOWEST_FILES = (
     "test_sharded.py", "test_turns.py", "test_real_waste.py", "test_remedies.py", "test_ranks.py",
     "test_faults_processes.py", "test_lightning.py", "test_real_causes.py", "test_docs.py", "test_other_trainers.py",
     "test_race.py", "test_real_facts.py", "test_gpu_sound_loops.py", "test_gpu_ranks.py", "test_gpu_trainers.py",
-    "test_stalls.py", "test_memory.py", "test_log_to.py",
+    "test_untimed_steps.py", "test_stalls.py", "test_memory.py", "test_log_to.py",
 )  # fmt: skip
 # These diagnose real jobs by the wall clock, which a burst of other work can upset. Tests of safety get one try.
 WALL_CLOCK_FILES = (
