@@ -19,7 +19,7 @@ from .schema import Phase, Scope, SpanName
 from .timeline import Span
 from .windows import Windows
 
-# Timing a step costs about 0.1 ms, so a longer one is always timed.
+# Timing a step costs about 0.1 ms, which is under 1% of a longer one.
 _LONGEST_STEP_S = 0.012
 # Every step is timed until so many in a row have had one backward pass each, and for so long.
 _REGULAR_STEPS = 300
