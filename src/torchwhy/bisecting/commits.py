@@ -56,6 +56,7 @@ class Commits:
             if folder.is_relative_to(top)
         ]
         self._worktrees: list[Worktree] = []
+        self._subjects: dict[str, str] = {}
 
     def _git(self, *words: str) -> str:
         return answer(self._top, *words) or ""
@@ -135,9 +136,7 @@ class Commits:
             good, bad = line[stretch.first], line[stretch.last]
             untested = tuple(line[stretch.first + 1 : stretch.last])
             is_missing = good in self._only_goods and not untested
-            subject = mask_text(
-                self._git("log", "-1", "--no-show-signature", "--format=%s", good if is_missing else bad)
-            )
+            subject = self._subjects[good if is_missing else bad]
             culprit = Culprit(None, good, bad, untested, subject=subject, is_missing=is_missing)
             inner = [] if untested or is_missing else list(self._in_merged_branch(stretch, narrower))
             yield from inner or [Suspect(stretch.good, stretch.bad, culprit)]
@@ -157,5 +156,6 @@ class Commits:
         words = ("log", "--no-walk=unsorted", "--stdin", "--no-show-signature", "-z", "--format=%H %s")
         rows = git(self._top, *words, given="\n".join(commits).encode()).decode(errors="replace").split("\0")
         subjects = {commit: mask_text(subject) for commit, _, subject in (row.partition(" ") for row in rows)}
+        self._subjects |= subjects
         names = (f'{one[:_SHORT]} "{textwrap.shorten(subjects[one], _SUBJECT, placeholder="…")}"' for one in commits)
         return [Point(one, name, partial(str, one)) for one, name in zip(commits, names, strict=True)]
