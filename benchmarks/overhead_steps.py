@@ -16,7 +16,7 @@ from pathlib import Path
 
 from overhead_tools import TOOLS, Job, JobFailed, job_under, show, with_interval
 
-BLOCKS = {1: 20, 25: 2}
+BLOCKS = {1: 50, 25: 2}
 # The sizes of step for each loop, in ms.
 LOOPS = {"lightning": (1, 25), "plain": (1, 25), "workers": (1,), "ranks": (1,)}
 WARM_UP_STEPS = 12

@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import deque
 from itertools import chain, repeat
 from typing import Any
 
-from .schema import Phase, Scope
+from .schema import Phase, Scope, SpanName
 from .timeline import Span, Timeline
 
 # A step that is this many times as long as a typical one is left to the samples. Only its calls are counted.
 SLOW = 4
 _LENGTHS_KEPT = 15
+# Ranks pick once in each block of steps. The blocks lengthen with the run.
+_SHORTEST_BLOCK, _LONGEST_BLOCK = 64, 512
+_BLOCKS_TO_DOUBLE = 32
+
+
+def shared_pick_after(step: int) -> int:
+    """The same on every rank, since it depends on nothing but the step."""
+    start = step
+    while True:
+        size = min(max(_SHORTEST_BLOCK, (1 << start.bit_length()) // (2 * _BLOCKS_TO_DOUBLE)), _LONGEST_BLOCK)
+        start -= start % size
+        pick = start + zlib.crc32(str(start).encode()) % size
+        if pick > step:
+            return pick
+        start += size
 
 
 class Picks:
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, unseen: set[str]) -> None:
         self.typical_s = 0.0
-        self.in_each_step: set[str] = set()
+        self._unseen = unseen
+        self._in_each_step: set[str] = set()
         """The names of the calls that were made in each step of the first burst."""
         self._timeline = timeline
         self._lengths: deque[float] = deque(maxlen=_LENGTHS_KEPT)
@@ -38,12 +55,15 @@ class Picks:
             self._burst.append({span: (new[0] - old[0], new[1] - old[1]) for span, new, old in changes})
         self._before = now
 
+    def drop_burst(self) -> None:
+        self._burst = []
+
     def end_burst(self, is_first: bool, may_pass: set[str]) -> None:
         """`may_pass` has the names of the calls whose hooks can be passed over."""
         burst, self._burst = self._burst, []
         if is_first:
             self._lengths.clear()
-            self.in_each_step = may_pass.intersection(*({span.name for span in step} for step in burst))
+            self._in_each_step = may_pass.intersection(*({span.name for span in step} for step in burst))
         # Any other call is timed wherever it comes, and would be counted twice.
         steps = [{span: spent for span, spent in step.items() if self._is_hidden(span)} for step in burst]
         lengths = [sum(seconds for _, seconds in step.values()) for step in steps]
@@ -56,8 +76,14 @@ class Picks:
                 totals[0] += calls
                 totals[1] += seconds if length <= SLOW * self.typical_s else 0.0
 
+    def stands_for(self, name: str, phase: str | None) -> bool:
+        """Whether such a call is not timed in an untimed step."""
+        return phase == Phase.OPTIMIZER or name in self._in_each_step or name in self._unseen
+
     def _is_hidden(self, span: Span) -> bool:
-        return span.parent is None or span.phase == Phase.OPTIMIZER or span.name in self.in_each_step
+        if span.parent is None or span.name == SpanName.TRAINING_STEP:
+            return span.scope == Scope.STEP
+        return self.stands_for(span.name, span.phase) and self._is_hidden(span.parent)
 
     def take(self) -> dict[str, Any] | None:
         """As a field of a window."""

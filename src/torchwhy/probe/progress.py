@@ -43,7 +43,7 @@ class Progress:
         own_s = thread_cpu_s(self._loop.native_thread)
         return time.monotonic(), own_s, time.process_time() - time.thread_time() - own_s
 
-    def look(self, stack: RawStack, is_a_rank: bool) -> dict[str, Any] | None:
+    def look(self, span: str, stack: RawStack, is_a_rank: bool) -> dict[str, Any] | None:
         """On the background thread. None where stalls are not watched for."""
         if self._chosen_s == 0 or not stack:
             return None
@@ -54,7 +54,7 @@ class Progress:
             self._places.clear()
         else:
             names = [(self._code.describe(code.co_filename)[1], code.co_name) for code, _ in stack]
-            waits_for = awaited(self._loop.timeline.current.name, names)
+            waits_for = awaited(span, names)
             if any(module.startswith(_DEBUGGERS) for module, _ in names):
                 moved = True
             elif waits_for in (None, Awaited.OTHERS):

@@ -20,7 +20,7 @@ from .passive import MISSING, ByIdentity, plain
 from .plain_loop import Facts
 from .progress import Progress
 from .sampler import Sampler, can_sample
-from .schema import Counter, Observation, Phase, Scope, Section, Work
+from .schema import Counter, Observation, Phase, Scope, Section, SpanName, Work
 from .stacks import RawStack, StackTable, line_at, read_stack
 from .timeline import Timeline
 from .training_threads import TrainingThreads
@@ -33,6 +33,7 @@ _SETTINGS_EVERY_S = 5.0
 _MEMORY_LEFT_EVERY_S = 10.0
 _MOST_STOPWATCHES = 1000
 _LAUNCHER_WAIT_S = 15.0
+_OF_DDP = ("torch/autograd/", "torch/nn/parallel/")
 
 
 class Recorder:
@@ -40,8 +41,8 @@ class Recorder:
         self.folder = folder
         self.loop = Loop(step_limit, self._stop_process, self.note_batch)
         self.loop.on_step.append(self._begin_step)
-        self.untimed = UntimedSteps(self.loop)
-        self.untimed.needs_every_step += [lambda: self.world_size > 1, lambda: self.training_threads.counters()]
+        self.untimed = UntimedSteps(self.loop, lambda: self.world_size > 1)
+        self.untimed.needs_every_step.append(lambda: self.training_threads.counters())
         self.loop.on_early_batch.append(lambda: self.windows.cut_before_early_batch())
         self.loop.on_training_end.append(lambda: self.windows.end_training())
         self.loop.before_timing_changes.append(lambda: self.windows.cut())
@@ -161,10 +162,11 @@ class Recorder:
         try:
             if self._ticking:
                 stack = read_stack(self.loop.thread)[0] if self._sampler else []
-                self.windows.tick(self.line_in(stack), self._progress.look(stack, self.world_size > 1))
+                span = self._name_of_span(stack)
+                self.windows.tick(self.line_in(stack), self._progress.look(span, stack, self.world_size > 1))
                 self._children.look(self.loop.steps)
                 if self._progress.is_overdue:
-                    self._answer()
+                    self._answer(span)
                 for callback in self.on_tick:
                     callback(stack)
                 if self.loop.steps:
@@ -175,13 +177,18 @@ class Recorder:
             self._ticking = False
             self.fail("its notes of progress between windows", error)
 
-    def _answer(self) -> None:
+    def _name_of_span(self, stack: RawStack) -> str:
+        """An untimed step has no span for DDP's waits. It is so fast that a rank which stays in DDP is waiting."""
+        in_ddp = self.world_size > 1 and stack and self.code.describe(stack[0][0].co_filename)[1].startswith(_OF_DDP)
+        return SpanName.DDP_REDUCE_GRADIENTS if self.untimed.on and in_ddp else self.loop.timeline.current.name
+
+    def _answer(self, span: str) -> None:
         loop = self.loop
         self._answerer.answer_if_asked(
             loop.thread,
             rank=self.fact(Section.WORK, Work.RANK) if self.world_size > 1 else None,
             steps=loop.steps,
-            span=loop.timeline.current.name,
+            span=span,
             busy=self._progress.is_busy,
             children=self._children.listed(loop.steps),
         )

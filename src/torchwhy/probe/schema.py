@@ -285,6 +285,7 @@ class SpanName:
     BETWEEN_MODEL_CALLS = "between the model's calls"
     FORWARD = "forward"  # In a plain loop, whatever leads up to a backward pass.
     REST_OF_STEP = "rest of the step"
+    TRAINING_STEP = "training step"  # Lightning's.
     # A reader shares these out. The second has those that took several times as long as a typical one.
     UNTIMED_STEPS = "untimed steps"
     SLOW_UNTIMED_STEPS = "slow untimed steps"
@@ -308,6 +309,7 @@ class SpanName:
     TQDM = "tqdm"
     UNUSED_PARAMETER_SEARCH = "search for unused parameters"
     DDP_REDUCE_GRADIENTS = "[DDP]reduce gradients"
+    DDP_BROADCAST_BUFFERS = "[DDP]broadcast buffers"
     FSDP_REDUCE_SCATTER = "[FSDP]reduce_scatter"
     FSDP_ALL_REDUCE = "[FSDP]all_reduce"
     TORCH_SAVE = "torch.save"

@@ -125,8 +125,7 @@ class Span:
             self.timeline.on_move(self, target)
         if self.samples:
             samples, self.samples = self.samples, {}
-            for key, (seconds, count) in list(samples.items()):
-                target.add_sample(key, seconds, count)
+            target.add_samples(samples)
         for name in self.children:
             child = self.children[name]
             if child.calls:
@@ -136,6 +135,10 @@ class Span:
         totals = self.samples.setdefault(key, [0.0, 0])
         totals[0] += seconds
         totals[1] += count
+
+    def add_samples(self, samples: Samples) -> None:
+        for key, (seconds, count) in list(samples.items()):
+            self.add_sample(key, seconds, count)
 
     def take_samples(self) -> list[tuple[int, int, str, float, float]]:
         """As a window's rows: span, stack, thread state, seconds and count."""

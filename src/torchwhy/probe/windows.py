@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterable
 from . import machine
 from .loop import Loop
 from .records import DEVICE_BUSY, DEVICE_IDLE, LONGEST_WINDOW_S, WINDOW_SHARE_OF_RUN
-from .schema import Phase, SpanName
+from .schema import Phase, Scope, SpanName
 from .timeline import Span
 from .writer import Writer
 
@@ -89,9 +89,11 @@ class Windows:
         self._step_time_so_far = so_far
         self._seconds_at_step = now
 
-    def offer_untimed_step(self, span: Span, seconds: float) -> None:
+    def offer_untimed_step(self, spent: list[tuple[Span, float]]) -> None:
+        spent = [one for one in spent if one[0].scope == Scope.STEP]
+        seconds = sum(time for _, time in spent)
         if self._is_among_slowest(seconds):
-            self._keep_step(seconds, [(span, seconds)])
+            self._keep_step(seconds, spent)
 
     def skip_untimed_steps(self) -> None:
         self._seconds_at_step = list(compress(self._timeline.seconds, self._timeline.in_step))
@@ -112,8 +114,8 @@ class Windows:
     def mean_step_s(self) -> float:
         return self._step_time_so_far / max(1, self._loop.steps)
 
-    def _since_cut(self) -> list[tuple[Span, float]]:
-        before = chain(self._seconds_at_cut, repeat(0.0))
+    def spent_since(self, seconds: list[float]) -> list[tuple[Span, float]]:
+        before = chain(seconds, repeat(0.0))
         return [(span, now - then) for span, now, then in zip(self._timeline.spans, self._timeline.seconds[:], before)]
 
     def cut(self) -> None:
@@ -123,7 +125,7 @@ class Windows:
             writer.add("span", id=span.id, parent=parent, name=span.name, phase=span.phase, scope=span.scope)
         self._spans_written = len(timeline.spans)
         spans, samples = [], []
-        for span, seconds in self._since_cut():
+        for span, seconds in self.spent_since(self._seconds_at_cut):
             if seconds or span.calls:
                 spans.append((span.id, span.calls, round(seconds, 9)))
                 span.calls = 0
@@ -161,7 +163,7 @@ class Windows:
         """
         timeline, written = self._timeline, self.written
         current, open_s = timeline.current, timeline.clock() - timeline.since
-        spent = self._since_cut()
+        spent = self.spent_since(self._seconds_at_cut)
         phases = _by_phase([*spent, (current, open_s)])
         elapsed, steps = timeline.clock() - timeline.started, self._loop.steps - self._steps_at_cut
         phase = current.phase if current.seconds is timeline.seconds else None  # A provisional span has none yet.

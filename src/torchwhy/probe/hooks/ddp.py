@@ -9,11 +9,13 @@ from typing import Any, Callable
 
 from ..passive import attribute, items_in, unseen
 from ..recorder import Recorder
-from ..schema import Observation, Origin, Section, Setting, SpanKind, SpanName
+from ..schema import Observation, Origin, Section, Setting, SpanName
 from ..timeline import Span
 from .patching import Hooks, Patcher, close_span, span_opener
 from .pytorch import TorchHooks
 from .rank_waits import RankWaits
+
+_SPANS = (SpanName.DDP_REDUCE_GRADIENTS, SpanName.DDP_BROADCAST_BUFFERS, SpanName.UNUSED_PARAMETER_SEARCH)
 
 
 class DdpHooks(Hooks):
@@ -34,6 +36,9 @@ class DdpHooks(Hooks):
         patcher.around(ddp, "_check_sync_bufs_pre_fwd", self._forward)
         patcher.around(ddp, "_post_forward", self._begin_search, close_span)
         patcher.around(ddp, "_distributed_broadcast_coalesced", self._begin_broadcast, waits.end)
+        for name in ("_check_sync_bufs_pre_fwd", "_post_forward", "_distributed_broadcast_coalesced"):
+            patcher.lift_when_untimed(ddp, name)
+        recorder.untimed.unseen.update(_SPANS)
         waits.when_there_are_ranks(self._follow_steps)
         describe = patcher.guard("its description of DDP", self._describe)
         waits.on_group.append(lambda: recorder.windows.on_cut.append(describe))
@@ -43,7 +48,7 @@ class DdpHooks(Hooks):
         self._hooks.on_update.append(self._patcher.guard("its count of reductions", self._update))
 
     def _begin_broadcast(self, _args: object) -> Span | None:
-        return self._waits.begin(SpanKind.DDP + "broadcast buffers")
+        return self._waits.begin(SpanName.DDP_BROADCAST_BUFFERS)
 
     def _created(self, _args: object) -> None:
         if self._waits.may_time():

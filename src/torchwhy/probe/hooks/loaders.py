@@ -77,6 +77,7 @@ class LoaderHooks(Hooks):
             patcher.around(module.DataLoader, "__iter__", self._begin_iteration, self._end_iteration)
             patcher.around(module._BaseDataLoaderIter, "__next__", self._begin_fetch, self._end_fetch)
             patcher.lift_when_untimed(module._BaseDataLoaderIter, "__next__")
+            recorder.untimed.unseen.add(SpanName.NEXT_BATCH)
         with patcher.feature("its timing of the end of loader workers"):
             workers = module._MultiProcessingDataLoaderIter
             patcher.time(loop, workers, "_shutdown_workers", SpanName.STOP_WORKERS, Phase.DATA, Scope.EPOCH)

@@ -82,6 +82,8 @@ class NoGradHooks(Hooks):
 
     def _is_routine(self) -> bool:
         """Whether this line has made such a block in a recent step, as clipping does. If not, timing resumes."""
+        if self._loop.stage is not None:
+            return True
         frame, steps = self._outside_plumbing(sys._getframe(2)), self._loop.steps
         site = (id(frame.f_code), frame.f_lasti)
         last = self._last_runs.get(site)

@@ -13,6 +13,7 @@ from ..code import PROBE_FOLDER
 from ..passive import items_in, plain
 from ..recorder import Recorder
 from ..schema import Observation, Origin, Phase, Scope, Section, SpanName, Work
+from ..step_counters import PlainCounter
 from ..timeline import Span
 from .course import CourseHooks
 from .cuda import CudaHooks
@@ -72,8 +73,10 @@ class TorchHooks(Hooks):
         loop.on_stage_end.append(self.step_watcher.pause)
         untimed = self._untimed = recorder.untimed
         untimed.needs_every_step.append(self._needs_every_step)
+        untimed.unseen.add("backward")
+        counter = self._counter = PlainCounter(loop, untimed)
 
-        patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call, untimed.count_step)
+        patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call, counter.count_step)
         patcher.around(torch.autograd, "grad", self._begin_grad, self._end_training_call)
         with patcher.feature("its timing of optimizers"):
             self._hook_optimizers()
@@ -197,7 +200,7 @@ class TorchHooks(Hooks):
         loop = self._loop
         loop.plain.back_to_script()
         if self._untimed.due and span is loop.plain.backward:
-            self._untimed.begin()
+            self._counter.begin()
         # Here, and not at the next step: by then the script may have opened a file to save over.
         if loop.step_limit and loop.plain.step_may_be_over():
             loop.stop_if_at_limit()

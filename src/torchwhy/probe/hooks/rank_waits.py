@@ -75,7 +75,7 @@ class RankWaits(Hooks):
         self._largest: dict[str, int] = {}
         self._waits: list[tuple[int, float]] = []
         self._wait_spans: list[int] = []
-        self._spans_seen, self._waited_s = 0, 0.0
+        self._spans_seen, self._waited_s, self._last_step = 0, 0.0, 0
 
     def when_there_are_ranks(self, install: Callable[[], None]) -> None:
         if self._watched is None:
@@ -145,7 +145,8 @@ class RankWaits(Hooks):
         self._wait_spans += [span.id for span in new_spans if span.name.startswith(SpanKind.WAITS)]
         self._spans_seen = len(timeline.spans)
         before, self._waited_s = self._waited_s, sum(timeline.seconds[span] for span in self._wait_spans)
-        if keeps_wait_of(step):
+        follows, self._last_step = step - self._last_step <= 1, step  # Or untimed steps lie between.
+        if follows and (keeps_wait_of(step) or self._recorder.untimed.is_picking):
             self._waits.append((step, round(self._waited_s - before, 6)))
 
     def _describe(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Share out the time of a plain loop's untimed steps, so that nothing after the reader has to know of them.
+"""Share out the time of untimed steps, so that nothing after the reader has to know of them.
 
 Their usual time is split as that of the steps which were picked and timed meanwhile. A slow one is split by its
 samples, each of which goes to the span that such a stack had in timed steps. No window's total changes.
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ...model import Frame, Sample, Span, Timing, Window
 from ...model.run import by_phase, span_totals, summed
+from ...probe.records import BLOCKED
 from ...probe.schema import Phase, Scope, SpanName
 
 # Neighbouring windows are pooled until they have so many.
@@ -53,7 +54,8 @@ def _seconds(windows: Sequence[Window], wanted: Callable[[Span], bool]) -> float
 
 class _Node:
     def __init__(self) -> None:
-        self.hits: Counter[Span] = Counter()
+        self.hits: Counter[tuple[Span, bool]] = Counter()
+        """By span, and by whether the thread was blocked. DDP waits with the same stack as it computes with."""
         self.callees: dict[Frame, _Node] = defaultdict(_Node)
 
 
@@ -63,33 +65,34 @@ class _Places:
     def __init__(self, windows: Sequence[Window]) -> None:
         self._root = _Node()
         # By id: a reader makes one object for each stack, and hashing its frames takes long.
-        self._found: dict[int, Span | None] = {}
-        stacks, hits = {}, Counter[tuple[int, Span]]()
+        self._found: dict[tuple[int, bool], Span | None] = {}
+        stacks, hits = {}, Counter[tuple[int, Span, bool]]()
         for sample in (sample for window in windows for sample in window.samples):
             if sample.span.name not in SpanName.UNTIMED and sample.span.scope not in (Scope.STARTUP, Scope.SHUTDOWN):
                 stacks[id(sample.stack)] = sample.stack
-                hits[id(sample.stack), sample.span] += sample.hits
-        for (stack, span), count in hits.items():
+                hits[id(sample.stack), sample.span, sample.state == BLOCKED] += sample.hits
+        for (stack, span, blocked), count in hits.items():
             node = self._root
             for frame in stacks[stack]:
                 node = node.callees[frame]
-                node.hits[span] += count
+                node.hits[span, blocked] += count
 
     def of(self, sample: Sample) -> Span | None:
-        if id(sample.stack) not in self._found:
-            self._found[id(sample.stack)] = self._find(sample.stack)
-        return self._found[id(sample.stack)]
+        key = id(sample.stack), sample.state == BLOCKED
+        if key not in self._found:
+            self._found[key] = self._find(sample.stack, key[1])
+        return self._found[key]
 
-    def _find(self, stack: tuple[Frame, ...]) -> Span | None:
+    def _find(self, stack: tuple[Frame, ...], blocked: bool) -> Span | None:
         """A new stack goes by the deepest of its callers that is known, if that was seen in one phase alone."""
         node = self._root
         for frame in stack:
             if frame not in node.callees:
-                if len({span.phase for span in node.hits}) > 1:
-                    return None
-                break
+                # A wait for other ranks has no Python under it.
+                seen = {span: count for (span, _), count in node.hits.items() if not span.waits_for}
+                return max(seen, key=seen.__getitem__) if len({span.phase for span in seen}) == 1 else None
             node = node.callees[frame]
-        return max(node.hits, key=node.hits.__getitem__, default=None)
+        return max(node.hits, key=lambda one: (one[1] == blocked, node.hits[one]))[0] if node.hits else None
 
     def placed(self, sample: Sample) -> Span | None:
         """For a sample in any span. One that is in a usual step and has no place is left out."""

@@ -16,6 +16,7 @@ from ...hooks.patching import Hooks, span_opener
 from ...hooks.saves import SaveTimer
 from ...passive import MISSING, attribute, items_in, plain
 from ...schema import Family, Origin, Phase, Scope, Section, Setting, SpanKind, SpanName, Work
+from ...step_counters import TrainerCounter
 from ...timeline import Span
 from ..library import Tools
 from .actions import idle_actions
@@ -43,7 +44,8 @@ class LightningHooks(Hooks):
         self._version = (int(known[1]), int(known[2])) if known else (2, 0)
         self._hook_trainer = patcher.guard("its hooks on callbacks and loggers", self._hook_parts)
         self._settings = patcher.guard("its reading of the Trainer's settings", _settings)
-        self._open_step = span_opener(loop, "training step", Phase.OTHER, Scope.STEP)
+        self._open_step = span_opener(loop, SpanName.TRAINING_STEP, Phase.OTHER, Scope.STEP)
+        self._untimed, self._counter = recorder.untimed, TrainerCounter(loop, recorder.untimed)
         self.on_failure: list[Callable[[], None]] = []
 
         with patcher.feature("its timing of the Trainer's stages"):
@@ -60,8 +62,9 @@ class LightningHooks(Hooks):
         with patcher.feature("its hook on Lightning's FitLoop"):
             patcher.around(self._class("loops", "FitLoop"), "run", self._begin_fit, self._end_fit)
         with patcher.feature("its count of Lightning's steps"):
-            patcher.around(self._class("loops", "TrainingEpochLoop"), "advance", self._begin_step, self._end_step)
-            patcher.around(self._class("loops", "TrainingEpochLoop"), "run", self._begin_epoch)
+            epoch_loop = self._class("loops", "TrainingEpochLoop")
+            patcher.around(epoch_loop, "advance", self._begin_step, self._end_step, passes=bool)
+            patcher.around(epoch_loop, "run", self._begin_epoch)
         for name in ("EvaluationLoop", "PredictionLoop"):
             with patcher.feature(f"its timing of Lightning's {name}"):
                 patcher.around(self._class("loops", name), "run", self._begin_evaluation, self._end_evaluation)
@@ -99,9 +102,12 @@ class LightningHooks(Hooks):
 
     def _hook_parts(self, trainer: Any) -> None:
         """Hook the classes of the profiler, callbacks and loggers that this Trainer has."""
-        self.actions.listen_to(type(trainer.profiler))
+        hears_every_action = self.actions.listen_to(type(trainer.profiler))
         self.actions.idle.clear()
+        self._untimed.frameworks.discard(_FRAMEWORK)
         if self._version >= (1, 7):
+            if not hears_every_action:
+                self._untimed.frameworks.add(_FRAMEWORK)
             self.actions.idle.update(idle_actions(trainer, self._package.LightningModule))
         for callback in trainer.callbacks:
             kind = type(callback)
@@ -185,13 +191,17 @@ class LightningHooks(Hooks):
     def _begin_step(self, _args: object) -> Span | None:
         span = self._open_step()
         if span is not None:
-            self._loop.begin_step()
+            (self._counter if self._untimed.on else self._loop).begin_step()
         return span
 
     def _end_step(self, span: Span, _result: object, error: BaseException | None) -> None:
         span.__exit__()
         if error is None:
             self._loop.end_step()
+        if self._untimed.on:
+            self._counter.end_step()
+        elif self._untimed.due and error is None:
+            self._counter.begin(span)
 
 
 def _loggers(trainer: Any) -> list[Any]:
