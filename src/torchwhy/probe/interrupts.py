@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import inspect
 import signal
+import sys
 from functools import partial
 from types import CodeType, FrameType, FunctionType, MethodType
 
@@ -58,3 +59,9 @@ class ignoring:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
         return isinstance(error, self._kinds) and not is_the_scripts(error)
+
+
+def leave_out_this_frame(error: BaseException) -> None:
+    """For a wrapper that is about to raise the error again. Before Python 3.11, raising puts the frame back."""
+    if sys.version_info >= (3, 11) and error.__traceback__:
+        error.__traceback__ = error.__traceback__.tb_next

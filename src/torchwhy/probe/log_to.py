@@ -11,13 +11,15 @@ import json
 import os
 import threading
 import time
-from typing import Any, Callable, Dict, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, Dict, NamedTuple
 
 from . import records
 from .interrupts import ignoring
-from .recorder import Recorder
 from .schema import Section, Work
 from .writer import block_signals
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
 
 _FEWEST_STEPS = 8
 _FIRST_PAUSE_S = 1.0

@@ -27,7 +27,7 @@ if sys.platform == "linux":
 
 # At the default of 5 ms, a burst of Python between two torch calls ends before the sampler gets the GIL.
 _SHORT_SWITCH_S = 2e-5
-# The pause between samples: 100 a second at first, 25 after 10 s of training, 10 after 35 s, and 5 from 95 s on.
+# The pause between samples: 100 a second at first, 15 after 10 s of training, and 5 from 30 s on.
 _FASTEST_S = 0.01
 _SLOWEST_S = 0.2
 _SAMPLES_TO_SLOW_DOWN = 300
@@ -76,7 +76,7 @@ class Sampler:
         self._last = max(self._last, self._timeline.clock() - _SLOWEST_S)
         if training:
             self._taken_in_training += 1
-        pause = _FASTEST_S * (1 + (self._taken_in_training / _SAMPLES_TO_SLOW_DOWN) ** 2)
+        pause = _FASTEST_S * (1 + (self._taken_in_training / _SAMPLES_TO_SLOW_DOWN) ** 4)
         pause = (min(pause, _SLOWEST_S) if training else _BEFORE_TRAINING_S) * self._random.uniform(0.5, 1.5)
         self._timeline.sample_due = self._timeline.clock() + pause
         due, waits = time.perf_counter() + pause, _waits()

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from threading import get_ident
+from types import CodeType, FrameType
+from typing import Any
 
+from .interrupts import is_the_scripts, leave_out_this_frame
 from .loop import Loop
 from .schema import Phase, Scope, SpanName
 from .timeline import Span
@@ -17,16 +21,49 @@ class PlainCounter:
     def __init__(self, loop: Loop, untimed: UntimedSteps) -> None:
         self._loop, self._untimed = loop, untimed
         self.span = loop.timeline.provisional(SpanName.UNTIMED_STEPS)
-        self._site: object = None
+        self._code: CodeType | None = None
+        self._offset = 0
 
     def begin(self) -> None:
         timeline = self._loop.timeline
         self.span = timeline.provisional(SpanName.UNTIMED_STEPS)
         self.usual = timeline.root(SpanName.UNTIMED_STEPS, Phase.OTHER, Scope.STEP)
         if self._untimed.is_first_stretch:
-            self._site = None
+            self._code = None
         timeline.switch(self.span)
         self._untimed.begin(self)
+
+    def quick_hook(self, hooked: Any) -> Any:
+        """Stands in for the hook on `backward`, and leaves all but the usual case of `count_step` to that one.
+
+        It runs with cold caches, where one more call or a few more lines show on a step of 1 ms.
+        """
+        loop, untimed, original = self._loop, self._untimed, hooked.__wrapped__
+
+        def backward(*args: Any, **kwargs: Any) -> Any:
+            timeline, call = loop.timeline, hooked
+            try:
+                caller = sys._getframe(2)
+                if caller.f_lasti == self._offset and caller.f_code is self._code and loop.thread == get_ident():
+                    now = timeline.clock()
+                    length = now - timeline.since
+                    span = timeline.current
+                    if length < untimed.slow_s and untimed.left > 1 and span is self.span and not span.samples:
+                        timeline.seconds[self.usual.id] += length
+                        timeline.since, call = now, original
+                        untimed.left -= 1
+                        loop.steps += 1
+            except ValueError as error:  # It was called from the top of the script.
+                if is_the_scripts(error):
+                    raise
+            try:
+                return call(*args, **kwargs)
+            except BaseException as error:
+                leave_out_this_frame(error)
+                raise
+
+        self._quick_code = backward.__code__
+        return functools.update_wrapper(backward, original)
 
     def count_step(self) -> bool:
         """A backward pass begins. Gives whether its step is untimed too."""
@@ -47,22 +84,24 @@ class PlainCounter:
             if span.samples:
                 span.move_into(usual)
         untimed.left -= 1
-        caller = sys._getframe(2)  # Most often `Tensor.backward`.
-        caller = caller.f_back or caller
-        site = id(caller.f_code), caller.f_lasti
-        if (site != self._site and self._is_another_line(site)) or (untimed.left <= 0 and untimed.is_time_to_pick()):
-            untimed.resume(to_pick=site == self._site)
+        moved = self._has_moved(sys._getframe(2))
+        if moved or (untimed.left <= 0 and untimed.is_time_to_pick()):
+            untimed.resume(to_pick=not moved)
             return False
         loop.steps += 1
         return True
 
-    def _is_another_line(self, site: object) -> bool:
-        """Then a step may no longer have one backward pass."""
-        if self._site is None:
-            self._site = site
-            return False
-        self._loop.plain.regular_steps = 0
-        return True
+    def _has_moved(self, caller: FrameType) -> bool:
+        """Whether the backward pass is on another line. Then a step may no longer have just one."""
+        if caller.f_code is self._quick_code:
+            caller = caller.f_back or caller
+        caller = caller.f_back or caller  # Past `Tensor.backward`, most often.
+        if self._code is None:
+            self._code, self._offset = caller.f_code, caller.f_lasti
+        elif caller.f_code is not self._code or caller.f_lasti != self._offset:
+            self._loop.plain.regular_steps = 0
+            return True
+        return False
 
     def cut_short(self) -> None:
         # Only a later event shows whether this is still the step, or the end of the epoch or of the script.

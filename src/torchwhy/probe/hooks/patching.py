@@ -13,7 +13,7 @@ from types import MethodType, SimpleNamespace, TracebackType
 from typing import TYPE_CHECKING, Any, Callable, Iterator, Tuple
 
 from ..code import PROBE_FOLDER
-from ..interrupts import is_the_scripts
+from ..interrupts import is_the_scripts, leave_out_this_frame
 from ..loop import Loop
 from ..passive import MISSING, is_of_a_framework
 from ..schema import Phase
@@ -215,8 +215,7 @@ class Patcher:
                 return result
             except BaseException as error:
                 raised = error
-                if sys.version_info >= (3, 11) and error.__traceback__:
-                    error.__traceback__ = error.__traceback__.tb_next
+                leave_out_this_frame(error)
                 raise
             finally:
                 if token is not None and leave is not None:
@@ -240,7 +239,7 @@ class Patcher:
             passes = functools.partial(self._untimed.passes, label, phase)
         self.around(owner, name, span_opener(loop, label, phase, scope), close_span, passes)
 
-    def lift_when_untimed(self, owner: type, name: str) -> None:
+    def lift_when_untimed(self, owner: Any, name: str) -> None:
         """Have the hook on this method taken out during untimed steps.
 
         Not for `nn.Module`: each change to a class empties the interpreter's caches for all its subclasses.
@@ -251,7 +250,13 @@ class Patcher:
                 lambda: vars(owner).get(name), functools.partial(setattr, owner, name), ours.__wrapped__
             )
 
-    def swap_when_untimed(self, read: Callable[[], object], write: Callable[[Any], None], idle: object) -> None:
+    def swap_when_untimed(
+        self,
+        read: Callable[[], object],
+        write: Callable[[Any], None],
+        idle: object,
+        unless: Callable[[], object] = bool,
+    ) -> None:
         """What the script has put in that place meanwhile is left there."""
         ours, untimed = read(), self._untimed
 
@@ -260,7 +265,7 @@ class Patcher:
                 write(new)
 
         if untimed is not None:
-            hook = (functools.partial(swap, ours, idle), functools.partial(swap, idle, ours))
+            hook = (lambda: None if unless() else swap(ours, idle), functools.partial(swap, idle, ours))
             untimed.hooks.append(hook)
             self.on_undo(functools.partial(untimed.hooks.remove, hook))
             self.on_undo(hook[1])

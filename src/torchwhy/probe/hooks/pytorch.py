@@ -77,6 +77,10 @@ class TorchHooks(Hooks):
         counter = self._counter = PlainCounter(loop, untimed)
 
         patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call, counter.count_step)
+        quick = counter.quick_hook(torch.autograd.backward)
+        read, write = partial(getattr, torch.autograd, "backward"), partial(setattr, torch.autograd, "backward")
+        patcher.swap_when_untimed(read, write, quick, unless=lambda: loop.stage)
+        patcher.lift_when_untimed(torch.autograd, "backward")
         patcher.around(torch.autograd, "grad", self._begin_grad, self._end_training_call)
         with patcher.feature("its timing of optimizers"):
             self._hook_optimizers()
@@ -97,7 +101,7 @@ class TorchHooks(Hooks):
             patcher.alias(torch.cuda, torch.cuda.memory, "empty_cache")
         patcher.around(torch, "set_anomaly_enabled", self._set_anomaly)
         with patcher.feature("its support for scripting calls to backward and save"):
-            for wrapper in (torch.autograd.backward, torch.autograd.grad, torch.save):
+            for wrapper in (torch.autograd.backward, quick, torch.autograd.grad, torch.save):
                 keep_scriptable(patcher, wrapper, wrapper.__wrapped__)
 
     def _forget(self) -> None:

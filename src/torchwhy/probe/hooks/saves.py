@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import stat
-from typing import Any, Tuple
+from typing import TYPE_CHECKING, Any, Tuple
 
 from ..interrupts import ignoring
 from ..passive import path_in
-from ..recorder import Recorder
 from ..schema import Phase, Section, Work
 from ..timeline import Span
 from .patching import span_opener
+
+if TYPE_CHECKING:
+    from ..recorder import Recorder
 
 _MOST_FILES = 256
 # A save under way: its span, and where it was asked to write.

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from types import FrameType
+from typing import TYPE_CHECKING
 
-from ..recorder import Recorder
 from ..schema import Section, SpanKind
-from ..timeline import Span
+
+if TYPE_CHECKING:
+    from ..recorder import Recorder
+    from ..timeline import Span
 
 # A call that these files reach without passing a line of the user's is the framework's own. Integrations add them.
 LOOP_DRIVERS: set[str] = set()

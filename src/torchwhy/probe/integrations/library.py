@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple
 
-from ..hooks.collectives import CollectiveHooks
-from ..hooks.loaders import LoaderHooks
-from ..hooks.patching import Patcher
 from ..hooks.saves import SaveTimer
-from ..hooks.stages import StageFinder
-from ..hooks.untraceable import UntraceableHooks
-from ..log_to import Tracker
 from ..passive import is_of_a_framework
-from ..recorder import Recorder
 from ..schema import Phase, Section, Work
+
+if TYPE_CHECKING:
+    from ..hooks.collectives import CollectiveHooks
+    from ..hooks.loaders import LoaderHooks
+    from ..hooks.patching import Patcher
+    from ..hooks.stages import StageFinder
+    from ..hooks.untraceable import UntraceableHooks
+    from ..log_to import Tracker
+    from ..recorder import Recorder
 
 
 class Calls(NamedTuple):

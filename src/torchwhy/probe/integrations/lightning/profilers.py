@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 from threading import get_ident
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from ...hooks import patching
-from ...recorder import Recorder
 from ...schema import Phase, Scope
-from ...timeline import Span
 from .actions import classify
+
+if TYPE_CHECKING:
+    from ...recorder import Recorder
+    from ...timeline import Span
 
 # Their cost may come in one step of many, and nothing in a stack tells one callback from another.
 _ALWAYS_TIMED = (Phase.CALLBACKS, Phase.LOGGING, Phase.CHECKPOINT)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import sys
 from functools import partial
 from threading import get_ident
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...hooks.patching import Hooks
 from ...schema import Phase, Scope, StageKind
-from ...timeline import Span
-from ..library import Tools
+
+if TYPE_CHECKING:
+    from ...timeline import Span
+    from ..library import Tools
 
 # The callback and its method. Before 1.8 there is no callback, and the tuner calls a function of the same name.
 _SEARCHES = {

@@ -9,7 +9,7 @@ import inspect
 import re
 import sys
 from threading import get_ident
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from ... import describe
 from ...hooks.patching import Hooks, span_opener
@@ -17,11 +17,13 @@ from ...hooks.saves import SaveTimer
 from ...passive import MISSING, attribute, items_in, plain
 from ...schema import Family, Origin, Phase, Scope, Section, Setting, SpanKind, SpanName, Work
 from ...step_counters import TrainerCounter
-from ...timeline import Span
-from ..library import Tools
 from .actions import idle_actions
 from .profilers import ActionHooks
 from .searches import SearchHooks
+
+if TYPE_CHECKING:
+    from ...timeline import Span
+    from ..library import Tools
 
 _FRAMEWORK = "lightning"
 _TRAINER_SETTINGS = (
