@@ -1,5 +1,6 @@
 """Real gloo processes on the loopback interface."""
 
+import json
 import os
 import signal
 import socket
@@ -62,7 +63,7 @@ def run_pair(folder, script, *names):
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    printed = run_pair(folder, "ranks.py", *FAULTS, "compiled")
+    printed = run_pair(folder, "ranks.py", *FAULTS, "fast", "fast_but_seldom_late", "compiled")
     assert "rank 0 sees 2 ranks" in printed[0]
     return folder
 
@@ -87,6 +88,23 @@ def test_waiting_is_told_apart_from_work(jobs):
     assert early.waiting_s > late.waiting_s + 0.04
     assert early.busy_s >= 0.03 and late.busy_s >= 0.11
     assert "num_workers" in load(jobs / "late_input").findings[0].fix
+
+
+def test_fast_ranks_are_timed_in_the_same_steps(jobs):
+    run = load(jobs / "fast")
+    assert [rank.steps for rank in run.ranks] == [1200, 1200] and run.steady.untimed_steps > 300
+    assert run.signs["reductions_per_update"] == 1 and not run.lateness
+    files = [map(json.loads, path.read_text().splitlines()) for path in (jobs / "fast").glob("process-*")]
+    first, second = ({step for one in file for step, _ in one.get("waits", ()) if step > 800} for file in files)
+    assert len(first & second) > 0.6 * len(first | second) and len(first) < 100
+
+
+def test_a_rank_that_is_late_in_a_few_untimed_steps(jobs):
+    run = load(jobs / "fast_but_seldom_late")
+    assert run.steady.untimed_steps > 300 and run.findings[0].title[:14] == "Rank 1 is late"
+    assert "# upload" in run.findings[0].location.source
+    early, late = run.ranks
+    assert early.waiting_s - late.waiting_s == approx(14 * 0.15 / run.steady.steps, rel=0.35)
 
 
 def test_collectives_are_counted_by_line(jobs):

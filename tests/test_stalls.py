@@ -35,6 +35,7 @@ def hanging(name):
         ("stuck_worker", ["worker 1 is stuck", "Worker 0: waiting to be asked for a batch"]),
         slow("dead_producer", ["(producer) exited with status 3"]),
         ("unequal_batches", ["rank 1 did not come", "After 25 steps, rank 1 is waiting", "same number of batches"]),
+        slow("absent_fast_rank", ["rank 1 did not come to a collective", "Rank 0 is waiting for other ranks"]),
         slow("absent_rank", ["rank 1 did not come to a collective", "Rank 0 is waiting for other ranks"]),
     ],
 )
@@ -115,16 +116,16 @@ def test_the_default_limit_follows_the_runs_own_pauses(monkeypatch):
     def after(seconds, steps):
         for _ in range(seconds):
             now[0] += 1
-            watched.look(stack, False)
+            watched.look("", stack, False)
         loop.steps += steps
-        return watched.look(stack, False)
+        return watched.look("", stack, False)
 
     assert after(100, steps=2)["limit_s"] == 60  # A slow start says nothing of the steps.
     assert after(3, steps=1)["limit_s"] == 60
     assert after(40, steps=1)["limit_s"] == 400
     assert after(30, steps=0)["for_s"] == 30
     now[0] += 3600  # It was suspended.
-    assert watched.look(stack, False)["for_s"] == 32
+    assert watched.look("", stack, False)["for_s"] == 32
 
 
 @pytest.mark.parametrize("value", ["5", "-1s", "soon", "nans"])

@@ -91,6 +91,22 @@ def test_every_step_is_counted_and_the_phases_and_calls_come_out_as_if_all_were_
     assert not [row for row in run.rows if "untimed" in row.name]
 
 
+def test_a_loop_that_asks_for_the_loaders_length_in_each_step(clock):
+    job = Job(clock.spend, batches=2000)
+    assert mostly_untimed(recorded(lambda: job.train(lambda _: len(job.loader))))
+
+
+def test_an_error_in_the_backward_pass_has_no_frame_of_torchwhys(clock):
+    def fail(_):
+        if is_untimed() and Session.active.recorder.untimed.left > 5:
+            job.spend = lambda phase: phase == "backward" and {}[phase]
+
+    job = Job(clock.spend)
+    with pytest.raises(KeyError) as raised:
+        recorded(lambda: job.train(fail))
+    assert not [entry for entry in raised.traceback if entry.path.parent.name in ("probe", "hooks")]
+
+
 def test_a_loop_with_no_loader(clock):
     job = Job(clock.spend)
     run = recorded(lambda: [job.step(torch.ones(1, 2)) for _ in range(STEPS)])
@@ -298,6 +314,17 @@ def test_some_loops_have_every_step_timed(clock, script):
 def test_slow_steps_are_all_timed(clock):
     run = recorded(Job(clock.spend, batches=600, scale=25).train)
     assert (run.steady.untimed_steps, run.steady.margin) == (0, 0) and shares(run) == pytest.approx(SHARES, abs=0.002)
+
+
+def test_steps_that_turn_slow_are_soon_all_timed(clock):
+    def slow_down(number):
+        if number == 1500:
+            job.spend = lambda phase: clock.spend(SHARES[phase])
+
+    job = Job(clock.spend, batches=1600)
+    run = recorded(lambda: job.train(slow_down))
+    assert sum(window.untimed_steps for window in run.windows if window.seconds() > 0.9 * window.steps) < 20
+    assert max(window.seconds() for window in run.windows) < 15
 
 
 def test_a_run_that_is_killed_has_phases_for_its_last_untimed_steps(clock):

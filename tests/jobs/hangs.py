@@ -126,6 +126,20 @@ def absent_rank():
     _ranks(lambda rank, net: train(plain(), sleep if rank else bool, net))
 
 
+def absent_fast_rank():
+    """By then most steps are untimed."""
+
+    def job(rank, net):
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+        for step, batch in enumerate(plain(4000)):
+            net(batch).sum().backward()
+            optimizer.step()
+            if rank and step == 3000:
+                time.sleep(600)  # here
+
+    _ranks(job)
+
+
 def late_rank():
     def batches(rank):
         print("training", flush=True)

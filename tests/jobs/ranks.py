@@ -45,14 +45,14 @@ class Work(torch.autograd.Function):
         return gradient.expand(context.shape), None
 
 
-def train(model, each_step=lambda _: None, accumulate=1, quietly=nullcontext, load_s=0.0):
+def train(model, each_step=lambda _: None, accumulate=1, quietly=nullcontext, load_s=0.0, steps=STEPS):
     def collate(samples):
         if load_s:
             time.sleep(load_s)
         return torch.stack(samples)
 
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    for step, batch in enumerate(DataLoader(torch.ones(2 * STEPS, 8), batch_size=2, collate_fn=collate), start=1):
+    for step, batch in enumerate(DataLoader(torch.ones(2 * steps, 8), batch_size=2, collate_fn=collate), start=1):
         with quietly() if step % accumulate else nullcontext():
             model(batch).backward()
         if step % accumulate == 0:
@@ -130,6 +130,20 @@ def search():
 
 def search_needed():
     train(DistributedDataParallel(Network(work_s=0, depth=20, spare=True), find_unused_parameters=True))
+
+
+def fast(each_step=lambda _: None):
+    """Most of these steps are untimed."""
+    model = DistributedDataParallel(nn.Sequential(nn.BatchNorm1d(8), Network(work_s=0)))
+    train(model, each_step, steps=1200)
+
+
+def fast_but_seldom_late():
+    def upload(step):
+        if dist.get_rank() == 1 and step > 500 and step % 50 == 0:
+            time.sleep(0.15)  # upload
+
+    fast(upload)
 
 
 def compiled():

@@ -77,7 +77,7 @@ class PlainCounter:
         length = now - timeline.since
         if length > untimed.slow_s:
             self._end_step(now, 0.0, loop.plain.rest_of_step)
-            untimed.windows.offer_untimed_step([(usual, length)])
+            untimed.note_slow_step([(usual, length)])
         else:
             usual.seconds[usual.id] += length
             timeline.since = now
@@ -150,7 +150,7 @@ class TrainerCounter:
             return
         self._take_own_time()
         if timeline.since - self._began > untimed.slow_s:
-            untimed.windows.offer_untimed_step(untimed.windows.spent_since(before))
+            untimed.note_slow_step(untimed.windows.spent_since(before))
         untimed.left -= 1
         if untimed.left <= 0 and untimed.is_time_to_pick():
             untimed.resume(to_pick=True)

@@ -32,6 +32,8 @@ _LEAD_STEPS = 2
 # A stretch that a hook ends sooner than this has saved nothing.
 _SHORTEST_STRETCH = 16
 _LONGEST_WAIT_STEPS = 2000
+# A stretch is counted in steps, which could all turn slow.
+_LONGEST_STRETCH_S = 5.0
 
 
 class StepCounter(Protocol):
@@ -133,6 +135,7 @@ class UntimedSteps:
 
     def begin(self, counter: StepCounter) -> None:
         self._counter, self._began_at = counter, self._loop.steps
+        self._ends_by = self._timeline.since + _LONGEST_STRETCH_S
         self.due = self.is_first_stretch = False
         self.slow_s = SLOW * self._picks.typical_s
         if self._is_a_rank():  # Ranks wait for one another, so they are timed in the same steps.
@@ -141,6 +144,11 @@ class UntimedSteps:
         self.on = True
         for lift, _ in self.hooks:
             lift()
+
+    def note_slow_step(self, spent: list[tuple[Span, float]]) -> None:
+        self.windows.offer_untimed_step(spent)
+        if self._timeline.since > self._ends_by:
+            self.left, self._awaits_sample = 0, True
 
     def is_time_to_pick(self) -> bool:
         """The wait for a sample is counted in steps. By the clock, it would end more often just after a long step."""

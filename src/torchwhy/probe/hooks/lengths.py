@@ -8,6 +8,8 @@ from typing import Any
 from ..passive import ByIdentity, attribute, is_a, items_in, unseen
 from .patching import Patcher
 
+_PART = "its reading of datasets' lengths"
+
 
 class DatasetLengths:
     """torch's samplers ask anyway. In their modules `len` is hooked, to see the answer."""
@@ -15,8 +17,9 @@ class DatasetLengths:
     def __init__(self, patcher: Patcher, torch: Any) -> None:
         self._torch = torch
         self._known = ByIdentity()
-        hooked = patcher.wrap("its reading of datasets' lengths", len, lambda args: args or None, self._remember)
-        with patcher.feature("its reading of datasets' lengths"):
+        # `len(loader)` comes here too, which many a loop calls in each step. That need not be timed.
+        hooked = patcher.wrap(_PART, len, lambda args: args or None, self._remember, passes=bool)
+        with patcher.feature(_PART):
             for sampler in (torch.utils.data.RandomSampler, torch.utils.data.DistributedSampler):
                 patcher.replace(sys.modules[sampler.__module__], "len", hooked)
 
