@@ -13,6 +13,7 @@ _MOSTLY_PRODUCTS = 0.6
 _NOTABLE = 0.3
 _LOPSIDED = 0.75
 _SEVERAL = 1.5
+_READ_AS_WORDS = {"to", "t", "all", "any", "where"}
 _TRIVIAL = {"range", "len", "int", "float", "str", "bool", "enumerate", "zip", "super", "reversed"}
 _WORTH_NAMING = 16
 _MANY_OPERATORS = 8
@@ -98,6 +99,8 @@ def call_words(work: LineWork, callee: Callee) -> str:
         callee.name not in work.uses and callee.name.count(".") == 1 and callee.name.partition(".")[2].islower()
     )
     name = spoken(unseen[0] if is_wrapper and len(unseen) == 1 and not callee.builds else callee.name)
+    if name.endswith(".wrapper"):  # A decorator's, which hides the function's own name.
+        name = spoken(unseen[0]) if len(unseen) == 1 else f"a function of {name.partition('.')[0]}"
     words = f"builds a new {name.rpartition('.')[2]}" if callee.builds else f"calls {name}"
     if callee.calls > _SEVERAL * work.runs:
         words += f" {times(work, callee.calls)}"
@@ -160,7 +163,9 @@ def _counted(operator: Operator, work: LineWork) -> str:
 
 
 def _operator(operator: Operator) -> str:
-    return operator.name.removesuffix("0").removesuffix("1") if operator.backward else operator.name
+    if operator.backward:
+        return operator.name.removesuffix("0").removesuffix("1")
+    return f"{operator.name}()" if operator.name in _READ_AS_WORDS else operator.name
 
 
 def _reading(work: LineWork) -> str:

@@ -16,7 +16,6 @@ from .doing import named
 
 _MOST_CALLERS = 3
 _MOST_NAMED = 4
-_IDLE = "waiting to be asked for a batch"
 _UNREAD = "could not be read"
 
 
@@ -73,7 +72,7 @@ class Waiter(NamedTuple):
         if self.thread.main and self.party.holds_gil:
             return f"in native code that holds the GIL{inside and f',{inside}'}"
         if self.is_idle_worker:
-            return _IDLE
+            return "waiting to be asked for a batch"
         if self.waits_for == Awaited.RANKS:
             return f"waiting for other ranks {self.collective}"
         if self.waits_for == Awaited.DEVICE:
@@ -140,12 +139,7 @@ def fate(party: Party) -> str:
 
 
 def with_places(stall: Stall, code: Code) -> Stall:
-    return replace(stall, places=tuple(sorted(_places(stall, code), key=_interest)))
-
-
-def _interest(place: Place) -> tuple[bool, bool]:
-    """Last the libraries' own threads, and before them the processes with no line of the user's."""
-    return place.in_background, place.doing == _IDLE or bool(place.location and place.location.module)
+    return replace(stall, places=tuple(_places(stall, code)))
 
 
 def _places(stall: Stall, code: Code) -> Iterator[Place]:
@@ -162,13 +156,17 @@ def _places(stall: Stall, code: Code) -> Iterator[Place]:
             groups[kind, one.thread.main, one.doing(), stack].append(one)
     for parties in fates.values():
         yield Place(who(stall, parties), fate(parties[0]))
+    found = []
     for same in groups.values():
         first = same[0]
         callers = tuple(filter(None, map(code.locate, first.own_frames[1 : 1 + _MOST_CALLERS])))
         is_launcher = first.party.steps is not None and first.party not in training
         in_background = is_launcher or not (first.thread.main or first.own_frames)
         location = None if first.is_idle_worker else first.location(code)
-        yield Place(_threads(stall, same), first.doing(), location, callers, in_background)
+        # Last the libraries' own threads, and before them the processes with no line of the user's.
+        order = in_background, first.is_idle_worker or bool(location and location.module)
+        found.append((order, Place(_threads(stall, same), first.doing(), location, callers, in_background)))
+    yield from (place for _, place in sorted(found, key=lambda one: one[0]))
 
 
 def _threads(stall: Stall, same: Sequence[Waiter]) -> str:

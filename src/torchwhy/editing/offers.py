@@ -45,11 +45,9 @@ def offers(script: Script) -> list[Candidate]:
 
 def _for_finding(script: Script, finding: Finding) -> Iterator[Making]:
     fix = finding.remedy
-    options = list(fix.trials if fix else ())
+    options = list(fix.edits or fix.trials) if fix else []
     if isinstance(fix, SetOption) and not options:
         options = [Option(fix.name, fix.value)]
-    if finding.cause == "dense-gradient":
-        options = [Option("sparse", True)]
     if finding.cause in SCHEDULES:
         yield partial(_schedule, script, finding)
     yield from (partial(_make, script, [option], finding.location) for option in options)

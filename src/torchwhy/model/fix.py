@@ -24,6 +24,8 @@ class _Fix:
     """Where to make it. A rule leaves this out, and the line of its claim is taken."""
     trials: tuple[Option, ...] = ()
     """Ways for `prove` to make it, or to stand in for it, from outside."""
+    edits: tuple[Option, ...] = ()
+    """Ways for `fix` to make it in the source, where `prove` has none."""
 
 
 @dataclass(frozen=True)

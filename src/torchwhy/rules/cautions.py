@@ -25,9 +25,7 @@ _DEBUG_SETTINGS = (
 def cautions(run: Run) -> Iterator[str]:
     found = {finding.cause for finding in run.findings}
     yield from _limits_of_report(run) if run.imported else _too_few_steps(run)
-    for rule in all_rules():
-        if rule.warn:
-            yield from rule.warn(run, rule.cause in found)
+    yield from dict.fromkeys(text for rule in all_rules() if rule.warn for text in rule.warn(run, rule.cause in found))
     if run.imported:
         yield from _exposed_communication(run)
     else:
@@ -90,8 +88,6 @@ def _on_a_device(run: Run, steady: Sequence[Window]) -> Iterator[str]:
         )
     if run.device_busy is None:
         return
-    if any(finding.cause in ("launch-bound", "small-batch") for finding in run.findings):
-        yield "Kernels of under about 0.1 ms are mostly missed, so the GPU is busier than these figures say."
     used = device.nvml_figure(steady)
     if used is not None and run.device_utilisation is None:
         why = "Another process may share the GPU" if used > run.device_busy else "That may be another GPU's"

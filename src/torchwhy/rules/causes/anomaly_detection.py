@@ -46,10 +46,9 @@ def explain(gap: Gap) -> Claims:
     if gap.has_stacks and growth and slow.run.settings[Setting.ANOMALY_DETECTION]:
         # Tracebacks are nearly all of its cost in forward. Any growth far beyond them has another cause.
         growth["forward"] = min(growth.get("forward", 0.0), _MOST_OVER_SAMPLED * sampled_s)
-        text = (
-            f"Saving a traceback for every operation takes {duration(sampled_s)} a step. "
-            f"Backward, where it checks for NaN, grew by {duration(growth.get('backward', 0.0))}."
-        )
+        text = f"Backward, where it checks for NaN, grew by {duration(growth.get('backward', 0.0))}."
+        if sampled_s:
+            text = f"Saving a traceback for every operation takes {duration(sampled_s)} a step. {text}"
         yield Claim(_TITLE, text, _FIX, _line(slow.run, slow.code), growth=growth, blames=_FLAGS)
 
 

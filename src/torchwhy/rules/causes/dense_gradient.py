@@ -9,7 +9,7 @@ import math
 
 from ...analysis.inside import LineWork
 from ...analysis.ledger import seconds
-from ...model.fix import EditSource
+from ...model.fix import EditSource, Option
 from ...model.inspection import Shape
 from ...model.units import counted, dimensions
 from ...probe.schema import Phase, Work
@@ -66,7 +66,7 @@ def check(evidence: Evidence) -> Claims:
     yield Claim(
         f"A table of {counted(shape[0], 'row')} gets a dense gradient",
         text,
-        EditSource(fix),
+        EditSource(fix, edits=(Option("sparse", True),)),
         evidence.code.locate(work.frame),
         pieces,
         part=wasted_s / (seconds(pieces) or 1.0),

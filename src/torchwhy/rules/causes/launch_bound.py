@@ -6,7 +6,7 @@ so the cost is an upper bound, and the cause is suspected.
 """
 
 from ...model.fix import Advice
-from ..evidence.launches import launches
+from ..evidence.launches import launches, warn_of_short_kernels
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _FIX = Advice(
@@ -21,4 +21,4 @@ def check(evidence: Evidence) -> Claims:
         yield Claim("The step is bound by kernel launches", found.text, _FIX, line, found.slices, suspected=True)
 
 
-RULE = Rule("launch-bound", Turn.LAUNCHES, check, least_share=0.3, sampled=False)
+RULE = Rule("launch-bound", Turn.LAUNCHES, check, least_share=0.3, sampled=False, warn=warn_of_short_kernels)

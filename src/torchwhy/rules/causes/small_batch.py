@@ -8,7 +8,7 @@ would fill. A kernel that uses only a part of the GPU counts as work, so a small
 from ...model.fix import SetOption
 from ...model.units import counted, size
 from ...probe.schema import Counter, Origin, Setting, Work
-from ..evidence.launches import launches
+from ..evidence.launches import launches, warn_of_short_kernels
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _SMALL = 64
@@ -39,4 +39,4 @@ def check(evidence: Evidence) -> Claims:
         )
 
 
-RULE = Rule("small-batch", Turn.TOO_LITTLE_WORK, check, least_share=0.5, sampled=False)
+RULE = Rule("small-batch", Turn.TOO_LITTLE_WORK, check, least_share=0.5, sampled=False, warn=warn_of_short_kernels)

@@ -1,8 +1,10 @@
 """The time for which a GPU waits between the launches of a model's operators."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...analysis.ledger import Slice
+from ...model import Run
 from ...model.run import MODEL_PHASES
 from ...model.units import counted, duration
 from ...probe.schema import Phase
@@ -37,3 +39,8 @@ def launches(evidence: Evidence) -> Launches | None:
         return None
     many = ("" if steps.whole else "more than ") + counted(operators, "operator")
     return Launches(pieces, f"{text} while the host launches {many}.", certain=idle_s >= busy_s)
+
+
+def warn_of_short_kernels(run: Run, found: bool) -> Iterator[str]:
+    if found and run.device_busy is not None:
+        yield "Kernels of under about 0.1 ms are mostly missed, so the GPU is busier than these figures say."
