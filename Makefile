@@ -30,7 +30,7 @@ lint: .venv-test/installed
 benchmark: .venv-test/installed .venv-test/peers
 	.venv-test/bin/python benchmarks/accuracy.py
 	.venv-test/bin/python benchmarks/sampler.py
-	.venv-test/bin/python benchmarks/many_ranks.py
+	.venv-test/bin/python benchmarks/growth.py
 	.venv-test/bin/python benchmarks/following.py
 	.venv-test/bin/python benchmarks/long_logs.py
 	.venv-test/bin/python benchmarks/overhead.py --peers .venv-test/peers

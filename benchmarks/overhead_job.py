@@ -170,6 +170,8 @@ def lightning(step_ms: int, pace: Pace, tool: str = "") -> None:
 
 if __name__ == "__main__":
     loop, step_ms, pace, amount, *tool = sys.argv[1:]
+    if tool == ["torch-profiler"]:  # It is never stopped, so the time to read its events is not counted.
+        torch.profiler.profile().start()
     paces = {"baton": baton, "start": start, "memory": memory, "timed": timed}
     loops = {"plain": plain, "lightning": lightning, "workers": partial(plain, workers=1), "ranks": two_ranks}
     loops[loop](int(step_ms), paces[pace](float(amount)), *tool)

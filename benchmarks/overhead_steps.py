@@ -22,7 +22,7 @@ LOOPS = {"lightning": (1, 25), "plain": (1, 25), "workers": (1,), "ranks": (1,)}
 WARM_UP_STEPS = 12
 STRETCHES = 10
 # torchwhy's sampling rate falls as a run goes on, so its cost is also given by the time since training began.
-PERIODS = {"first 10 s": (0, 10), "10 to 35 s": (10, 35), "from 35 s": (35, float("inf"))}
+PERIODS = {"first 10 s": (0, 10), "10 to 30 s": (10, 30), "from 30 s": (30, float("inf"))}
 TARGETS = {1: "1.01", 25: "1.005"}
 
 Round = tuple[float, dict[str, float]]

@@ -36,6 +36,7 @@ TOOLS = {
     "simple": Tool("SimpleProfiler", lightning_only=True),
     "advanced": Tool("AdvancedProfiler", lightning_only=True, costly=True),
     "pytorch": Tool("PyTorchProfiler (after its trace)", lightning_only=True, costly=True),
+    "torch-profiler": Tool("torch.profiler", costly=True),
     "pyinstrument": Tool("pyinstrument", (sys.executable, "-m", "pyinstrument"), peer=True, costly=True),
     "py-spy": Tool("py-spy", (*_PY_SPY, "--", sys.executable), peer=True, costly=True),
     "py-spy-nonblocking": Tool(
