@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 import time
+from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from helpers import JOBS, TORCHWHY, causes, environment, invoke, torchwhy
 from pytest import approx
 
 from torchwhy import load
+from torchwhy.probe.picks import shared_pick_after
 
 OF_RANKS = {"straggler", "accumulation-sync", "extra-collectives", "unused-parameter-search"}
 FAULTS = {
@@ -63,7 +66,7 @@ def run_pair(folder, script, *names):
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    printed = run_pair(folder, "ranks.py", *FAULTS, "fast", "fast_but_seldom_late", "compiled")
+    printed = run_pair(folder, "ranks.py", *FAULTS, "fast_with_a_collective", "compiled")
     assert "rank 0 sees 2 ranks" in printed[0]
     return folder
 
@@ -90,17 +93,39 @@ def test_waiting_is_told_apart_from_work(jobs):
     assert "num_workers" in load(jobs / "late_input").findings[0].fix
 
 
-def test_fast_ranks_are_timed_in_the_same_steps(jobs):
-    run = load(jobs / "fast")
-    assert [rank.steps for rank in run.ranks] == [1200, 1200] and run.steady.untimed_steps > 300
-    assert run.signs["reductions_per_update"] == 1 and not run.lateness
-    files = [map(json.loads, path.read_text().splitlines()) for path in (jobs / "fast").glob("process-*")]
+def test_untimed_steps_are_counted_on_each_rank_and_pass_for_no_accumulation(jobs):
+    run = load(jobs / "fast_with_a_collective")
+    assert [rank.steps for rank in run.ranks] == [900, 900] and run.signs["reductions_per_update"] == 1
+
+
+def test_the_steps_that_ranks_pick_thin_out_and_keep_no_period():
+    picks = [0]
+    while picks[-1] < 100_000:
+        picks.append(shared_pick_after(picks[-1]))
+    assert all(shared_pick_after((before + pick) // 2) == pick for before, pick in pairwise(picks))
+    assert sum(pick < 2000 for pick in picks) > 5 * sum(pick > 98_000 for pick in picks) > 0
+    assert min(Counter(pick % 8 for pick in picks).values()) > len(picks) / 16
+
+
+@pytest.fixture(scope="module")
+def fast_jobs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fast")
+    run_pair(folder, "ranks.py", "fast", "fast_but_seldom_late")
+    return folder
+
+
+@pytest.mark.slow
+def test_fast_ranks_are_timed_in_the_same_steps(fast_jobs):
+    run = load(fast_jobs / "fast")
+    assert run.steady.untimed_steps > 300 and not run.lateness
+    files = [map(json.loads, path.read_text().splitlines()) for path in (fast_jobs / "fast").glob("process-*")]
     first, second = ({step for one in file for step, _ in one.get("waits", ()) if step > 800} for file in files)
     assert len(first & second) > 0.6 * len(first | second) and len(first) < 100
 
 
-def test_a_rank_that_is_late_in_a_few_untimed_steps(jobs):
-    run = load(jobs / "fast_but_seldom_late")
+@pytest.mark.slow
+def test_a_rank_that_is_late_in_a_few_untimed_steps(fast_jobs):
+    run = load(fast_jobs / "fast_but_seldom_late")
     assert run.steady.untimed_steps > 300 and run.findings[0].title[:14] == "Rank 1 is late"
     assert "# upload" in run.findings[0].location.source
     early, late = run.ranks

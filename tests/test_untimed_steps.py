@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import calls, invoke, spin
+from helpers import TORCHWHY, calls, execute, invoke, spin, write_script
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
@@ -105,6 +105,22 @@ def test_an_error_in_the_backward_pass_has_no_frame_of_torchwhys(clock):
     with pytest.raises(KeyError) as raised:
         recorded(lambda: job.train(fail))
     assert not [entry for entry in raised.traceback if entry.path.parent.name in ("probe", "hooks")]
+
+
+def test_the_quick_count_serves_a_call_from_the_top_of_a_script():
+    script = write_script("""
+        import sys, time, torch
+        counter, looks = sys.modules["_torchwhy_probe.step_counters"], []
+        counter.is_the_scripts = looks.append
+        weight = torch.ones(1, requires_grad=True)
+        optimizer, end = torch.optim.SGD([weight], lr=0.1), time.monotonic() + 2
+        while time.monotonic() < end:
+            torch.autograd.backward([weight.sum()])
+            optimizer.step()
+        assert not looks
+    """)
+    done = execute(*TORCHWHY, "run", "-o", "run", script)
+    assert done.returncode == 0 and torchwhy.load("run").steady.untimed_steps, done.stderr
 
 
 def test_a_loop_with_no_loader(clock):

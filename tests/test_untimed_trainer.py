@@ -35,6 +35,7 @@ class Module(L.LightningModule):
         super().__init__()
         torch.manual_seed(0)
         self.layer, self.spend, self.in_step = nn.Linear(2, 1), spend, in_step
+        self.in_fetch = lambda _module: None
 
     def training_step(self, batch):
         self.spend(0.2 * MS)
@@ -64,6 +65,7 @@ class Plots(L.Callback):
 def fit(module, batches=STEPS, validates=False, **options):
     def collate(_):
         module.spend(0.1 * MS)
+        module.in_fetch(module)
         return torch.ones(1, 2)
 
     quiet = {
@@ -114,20 +116,71 @@ def test_each_validation_save_collection_and_write_to_a_logger_is_timed(clock):
         def log_metrics(self, *_, **__):
             clock.spend(4 * MS)
 
-    def now_and_then(module):
-        if module.global_step % 200 == 150:
-            gc.collect(0)
+    class Collects(L.Callback):
+        def on_train_batch_start(self, trainer, *_):
+            if trainer.global_step % 200 == 150:
+                gc.collect(0)
 
     def script():
         saver = L.pytorch.callbacks.ModelCheckpoint(every_n_train_steps=170, save_top_k=-1)
-        options = {"logger": Logger("."), "callbacks": [saver], "enable_checkpointing": True}
-        fit(Module(clock.spend, now_and_then), validates=True, val_check_interval=140, **options)
+        options = {"logger": Logger("."), "callbacks": [saver, Collects()], "enable_checkpointing": True}
+        fit(Module(clock.spend), validates=True, val_check_interval=140, **options)
 
     run, truth = check_against_all_timed(script)
     for phase in ("validation", "logging"):
         assert run.phases[phase] == pytest.approx(truth.phases[phase])
     for name in ("Trainer.save_checkpoint", "gc.collect", "Logger.log_metrics"):
         assert calls(run, name) == calls(truth, name) > 2
+
+
+def generates(module):
+    module.eval()
+    module.spend(0.05)
+    module.train()
+
+
+def writes_a_cache(module):
+    class Large:
+        def __reduce__(self):
+            module.spend(0.05)
+            return int, ()
+
+    torch.save(Large(), "cache.pt")
+
+
+@pytest.mark.parametrize(("place", "work"), [("in_step", generates), ("in_fetch", writes_a_cache)])
+def test_once_a_timed_call_has_come_inside_an_untimed_action_every_step_is_timed(clock, place, work):
+    def script():
+        module = Module(clock.spend)
+        setattr(module, place, lambda module: module.global_step % 40 == 39 and work(module))
+        fit(module)
+
+    run, truth = recorded(script), recorded(script, all_timed=True)
+    assert run.steady.untimed_steps < 100
+    assert {phase: run.phases[phase] for phase in truth.phases} == pytest.approx(truth.phases, abs=0.11)
+    assert [one.cause for one in run.findings] == [one.cause for one in truth.findings]
+
+
+def test_a_span_of_the_users_is_kept_whatever_its_name(clock):
+    def own_span(module):
+        with module.trainer.profiler.profile("backward"):
+            clock.spend(MS)
+
+    run, truth = check_against_all_timed(lambda: fit(Module(clock.spend, own_span)))
+    assert calls(run, "backward") == pytest.approx(calls(truth, "backward"), rel=0.01)
+    assert [row.calls for row in run.rows if row.name == "backward"] == [STEPS]
+
+
+def test_no_stretch_begins_after_a_step_that_compiled(clock):
+    def compile_when_due(_module):
+        steps = Session.active.recorder.untimed
+        seen.append(steps.on)
+        if steps.due:
+            torch.compile(lambda: None, backend="eager")
+
+    seen = []
+    recorded(lambda: fit(Module(clock.spend, compile_when_due), 150))
+    assert len(seen) == 150 and not any(seen)
 
 
 def test_updates_every_few_steps(clock):
@@ -169,6 +222,7 @@ def test_training_is_unchanged_whichever_part_fails_or_is_interrupted(clock, mon
         return fit(Module(clock.spend, lambda module: module.global_step == 70 and gc.collect(0)), 90).layer.weight
 
     monkeypatch.delenv(records.ENV_STRICT)
+    monkeypatch.setattr(untimed, "_SHORTEST_GAP_S", 0.02)
     kind, alone = step_counters.TrainerCounter, weights().tolist()
     for name in ("begin", "begin_step", "end_step", "_take_own_time", "cut_short", "end"):
         raised, trained, original = [], [], getattr(kind, name)

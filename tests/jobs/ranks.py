@@ -6,6 +6,7 @@ Work is a sleep, so that the proportions hold on a busy machine.
 import sys
 import time
 from contextlib import nullcontext
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -17,6 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 import torchwhy
+from torchwhy.probe import untimed
 
 STEPS = 24
 
@@ -132,10 +134,15 @@ def search_needed():
     train(DistributedDataParallel(Network(work_s=0, depth=20, spare=True), find_unused_parameters=True))
 
 
-def fast(each_step=lambda _: None):
-    """Most of these steps are untimed."""
+def fast(each_step=lambda _: None, steps=1200):
+    """Most of these steps are untimed, however busy the machine is."""
     model = DistributedDataParallel(nn.Sequential(nn.BatchNorm1d(8), Network(work_s=0)))
-    train(model, each_step, steps=1200)
+    with mock.patch.object(untimed, "_LONGEST_STEP_S", 1.0):
+        train(model, each_step, steps=steps)
+
+
+def fast_with_a_collective():
+    fast(lambda step: step % 24 or all_reduce(torch.ones(1)), steps=900)
 
 
 def fast_but_seldom_late():

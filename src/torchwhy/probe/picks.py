@@ -83,7 +83,7 @@ class Picks:
     def _is_hidden(self, span: Span) -> bool:
         if span.parent is None or span.name == SpanName.TRAINING_STEP:
             return span.scope == Scope.STEP
-        return self.stands_for(span.name, span.phase) and self._is_hidden(span.parent)
+        return self.stands_for(span.name, span.asked[0]) and self._is_hidden(span.parent)
 
     def take(self) -> dict[str, Any] | None:
         """As a field of a window."""

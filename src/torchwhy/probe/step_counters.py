@@ -21,8 +21,9 @@ class PlainCounter:
     def __init__(self, loop: Loop, untimed: UntimedSteps) -> None:
         self._loop, self._untimed = loop, untimed
         self.span = loop.timeline.provisional(SpanName.UNTIMED_STEPS)
+        self._quick_code: CodeType | None = None
         self._code: CodeType | None = None
-        self._offset = 0
+        self._offset, self._depth = 0, 1
 
     def begin(self) -> None:
         timeline = self._loop.timeline
@@ -43,7 +44,7 @@ class PlainCounter:
         def backward(*args: Any, **kwargs: Any) -> Any:
             timeline, call = loop.timeline, hooked
             try:
-                caller = sys._getframe(2)
+                caller = sys._getframe(self._depth)
                 if caller.f_lasti == self._offset and caller.f_code is self._code and loop.thread == get_ident():
                     now = timeline.clock()
                     length = now - timeline.since
@@ -53,7 +54,7 @@ class PlainCounter:
                         timeline.since, call = now, original
                         untimed.left -= 1
                         loop.steps += 1
-            except ValueError as error:  # It was called from the top of the script.
+            except ValueError as error:  # It has moved to the top of the script.
                 if is_the_scripts(error):
                     raise
             try:
@@ -95,9 +96,9 @@ class PlainCounter:
         """Whether the backward pass is on another line. Then a step may no longer have just one."""
         if caller.f_code is self._quick_code:
             caller = caller.f_back or caller
-        caller = caller.f_back or caller  # Past `Tensor.backward`, most often.
+        depth, caller = (2, caller.f_back) if caller.f_back else (1, caller)  # Past `Tensor.backward`, most often.
         if self._code is None:
-            self._code, self._offset = caller.f_code, caller.f_lasti
+            self._code, self._offset, self._depth = caller.f_code, caller.f_lasti, depth
         elif caller.f_code is not self._code or caller.f_lasti != self._offset:
             self._loop.plain.regular_steps = 0
             return True
@@ -135,21 +136,23 @@ class TrainerCounter:
     def begin(self, step: Span) -> None:
         """A timed step has just ended."""
         self.span, self.usual = step, step.child(SpanName.UNTIMED_STEPS)
-        self._before = []
         self._untimed.windows.weigh_step()
         self._untimed.begin(self)
 
     def begin_step(self) -> None:
         timeline, step = self._loop.timeline, self.span
         self._timed_samples, step.samples = step.samples, {}
-        self._began, self._before = timeline.since, timeline.seconds[:]
+        self._began, self._window, self._before = timeline.since, self._untimed.windows.written, timeline.seconds[:]
 
     def end_step(self) -> None:
-        untimed, timeline, before = self._untimed, self._loop.timeline, self._before
-        if not before:  # It is another thread's, or was cut short.
+        """Of any step, timed or not."""
+        untimed, before = self._untimed, self._before
+        if not before:
             return
         self._take_own_time()
-        if timeline.since - self._began > untimed.slow_s:
+        if not untimed.on:
+            return
+        if self._loop.timeline.since - self._began > untimed.slow_s:
             untimed.note_slow_step(untimed.windows.spent_since(before))
         untimed.left -= 1
         if untimed.left <= 0 and untimed.is_time_to_pick():
@@ -158,18 +161,24 @@ class TrainerCounter:
     def _take_own_time(self) -> None:
         step, before, self._before = self.span, self._before, []
         seconds, at = step.seconds, step.id
-        own_s = seconds[at] - before[at]
+        own_s = seconds[at] - before[at] if self._window == self._untimed.windows.written else 0.0
         target = step.child(SpanName.SLOW_UNTIMED_STEPS) if own_s > self._untimed.slow_s else self.usual
-        seconds[at], seconds[target.id] = before[at], seconds[target.id] + own_s
+        seconds[at], seconds[target.id] = seconds[at] - own_s, seconds[target.id] + own_s
         samples, step.samples = step.samples, self._timed_samples
         if samples:
             target.add_samples(samples)
 
     def cut_short(self) -> None:
-        """The rest of this step is timed."""
-        if self._before:
-            self._loop.timeline.switch(self._loop.timeline.current)
-            self._take_own_time()
+        timeline = self._loop.timeline
+        if not self._before:
+            return
+        timeline.switch(timeline.current)
+        self._take_own_time()
+        if timeline.current is self.span:
+            # This is inside an action that has no span, such as `training_step`. The rest of that is left to the
+            # samples, and whatever came here has to find its action timed from now on.
+            self.begin_step()
+            self._untimed.frameworks.discard(self._loop.framework or "")
 
     def end(self, steps: int) -> None:
         pass

@@ -133,6 +133,11 @@ class UntimedSteps:
         else:
             self._time_all_until, self.look_at = now + 10 * _FIRST_S, loop.steps + _STEPS_BETWEEN_LOOKS
 
+    def may_begin(self) -> bool:
+        """Once it is due. The step may have changed things since, as by compiling."""
+        self.due = self._is_allowed()
+        return self.due
+
     def begin(self, counter: StepCounter) -> None:
         self._counter, self._began_at = counter, self._loop.steps
         self._ends_by = self._timeline.since + _LONGEST_STRETCH_S

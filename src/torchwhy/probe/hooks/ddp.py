@@ -39,6 +39,8 @@ class DdpHooks(Hooks):
         for name in ("_check_sync_bufs_pre_fwd", "_post_forward", "_distributed_broadcast_coalesced"):
             patcher.lift_when_untimed(ddp, name)
         recorder.untimed.unseen.update(_SPANS)
+        self._saw_every_update = True
+        recorder.untimed.on_resume.append(partial(setattr, self, "_saw_every_update", False))
         waits.when_there_are_ranks(self._follow_steps)
         describe = patcher.guard("its description of DDP", self._describe)
         waits.on_group.append(lambda: recorder.windows.on_cut.append(describe))
@@ -95,7 +97,7 @@ class DdpHooks(Hooks):
         self._reduced = True
 
     def _update(self) -> None:
-        if self._reductions > self._reductions_at_update:
+        if self._reductions > self._reductions_at_update and self._saw_every_update:
             self._updates += 1
             self._reductions_at_update = self._reductions
 

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from ..passive import ByIdentity, attribute, is_a, items_in, unseen
-from .patching import Patcher
+from .patching import RUNS_UNTIMED, Patcher
 
 _PART = "its reading of datasets' lengths"
 
@@ -18,7 +18,7 @@ class DatasetLengths:
         self._torch = torch
         self._known = ByIdentity()
         # `len(loader)` comes here too, which many a loop calls in each step. That need not be timed.
-        hooked = patcher.wrap(_PART, len, lambda args: args or None, self._remember, passes=bool)
+        hooked = patcher.wrap(_PART, len, lambda args: args or None, self._remember, RUNS_UNTIMED)
         with patcher.feature(_PART):
             for sampler in (torch.utils.data.RandomSampler, torch.utils.data.DistributedSampler):
                 patcher.replace(sys.modules[sampler.__module__], "len", hooked)

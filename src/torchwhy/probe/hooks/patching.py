@@ -29,6 +29,8 @@ Enter = Callable[[Tuple[Any, ...]], Any]
 Leave = Callable[[Any, Any, "BaseException | None"], None]
 # Called in an untimed step, and gives whether the hook is passed over. Without one, timing resumes.
 Passes = Callable[[], bool]
+# The hook runs, and the step stays untimed.
+RUNS_UNTIMED: Passes = bool
 
 
 # Whether torch.compile is reading this code rather than running it. Every hook asks, so until the first compilation
@@ -244,31 +246,39 @@ class Patcher:
 
         Not for `nn.Module`: each change to a class empties the interpreter's caches for all its subclasses.
         """
-        ours: Any = vars(owner).get(name)
-        if hasattr(ours, "__wrapped__"):
+        hook: Any = vars(owner).get(name)
+        if is_a_hook(hook):
             self.swap_when_untimed(
-                lambda: vars(owner).get(name), functools.partial(setattr, owner, name), ours.__wrapped__
+                lambda: vars(owner).get(name), functools.partial(setattr, owner, name), hook.__wrapped__
             )
 
     def swap_when_untimed(
         self,
         read: Callable[[], object],
         write: Callable[[Any], None],
-        idle: object,
-        unless: Callable[[], object] = bool,
+        *stand_ins: object,
+        choose: Callable[[], int] = int,
     ) -> None:
-        """What the script has put in that place meanwhile is left there."""
+        """`choose` gives the number of a stand-in. What the script has put in that place meanwhile is left there."""
         ours, untimed = read(), self._untimed
 
-        def swap(old: object, new: object) -> None:
-            if read() is old:
-                write(new)
+        def lift() -> None:
+            if read() is ours:
+                write(stand_ins[choose()])
+
+        def put_back() -> None:
+            if id(read()) in map(id, stand_ins):
+                write(ours)
 
         if untimed is not None:
-            hook = (lambda: None if unless() else swap(ours, idle), functools.partial(swap, idle, ours))
-            untimed.hooks.append(hook)
-            self.on_undo(functools.partial(untimed.hooks.remove, hook))
-            self.on_undo(hook[1])
+            untimed.hooks.append((lift, put_back))
+            self.on_undo(functools.partial(untimed.hooks.remove, (lift, put_back)))
+            self.on_undo(put_back)
+
+
+def is_a_hook(function: Any) -> bool:
+    """Another tool's wrapper may have kept ours from being put in place."""
+    return inspect.isfunction(function) and function.__code__.co_filename.startswith(PROBE_FOLDER)
 
 
 class Hooks:

@@ -21,7 +21,7 @@ from .facts import JobFacts
 from .inspector import Inspector
 from .loaders import LoaderHooks
 from .no_grad import NoGradHooks
-from .patching import Hooks, Patcher, close_span, span_opener, step_hook
+from .patching import Hooks, Patcher, close_span, is_a_hook, span_opener, step_hook
 from .saves import Save, SaveTimer
 from .step_watcher import StepWatcher
 from .untraceable import UntraceableHooks
@@ -77,10 +77,8 @@ class TorchHooks(Hooks):
         counter = self._counter = PlainCounter(loop, untimed)
 
         patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call, counter.count_step)
-        quick = counter.quick_hook(torch.autograd.backward)
-        read, write = partial(getattr, torch.autograd, "backward"), partial(setattr, torch.autograd, "backward")
-        patcher.swap_when_untimed(read, write, quick, unless=lambda: loop.stage)
-        patcher.lift_when_untimed(torch.autograd, "backward")
+        if is_a_hook(torch.autograd.backward):
+            self._count_backward_passes()
         patcher.around(torch.autograd, "grad", self._begin_grad, self._end_training_call)
         with patcher.feature("its timing of optimizers"):
             self._hook_optimizers()
@@ -101,8 +99,17 @@ class TorchHooks(Hooks):
             patcher.alias(torch.cuda, torch.cuda.memory, "empty_cache")
         patcher.around(torch, "set_anomaly_enabled", self._set_anomaly)
         with patcher.feature("its support for scripting calls to backward and save"):
-            for wrapper in (torch.autograd.backward, quick, torch.autograd.grad, torch.save):
+            for wrapper in (torch.autograd.backward, torch.autograd.grad, torch.save):
                 keep_scriptable(patcher, wrapper, wrapper.__wrapped__)
+
+    def _count_backward_passes(self) -> None:
+        """In a plain loop's untimed steps. A Trainer's need no hook there."""
+        autograd, patcher = self._torch.autograd, self._patcher
+        with patcher.feature("its quick count of steps"):
+            quick = self._counter.quick_hook(autograd.backward)
+            keep_scriptable(patcher, quick, quick.__wrapped__)
+            read, write = partial(getattr, autograd, "backward"), partial(setattr, autograd, "backward")
+            patcher.swap_when_untimed(read, write, quick, quick.__wrapped__, choose=lambda: bool(self._loop.stage))
 
     def _forget(self) -> None:
         """A new training job begins."""
@@ -203,7 +210,7 @@ class TorchHooks(Hooks):
             return
         loop = self._loop
         loop.plain.back_to_script()
-        if self._untimed.due and span is loop.plain.backward:
+        if self._untimed.due and span is loop.plain.backward and self._untimed.may_begin():
             self._counter.begin()
         # Here, and not at the next step: by then the script may have opened a file to save over.
         if loop.step_limit and loop.plain.step_may_be_over():

@@ -37,6 +37,8 @@ class ActionHooks(patching.Hooks):
         self._user_starts: dict[str, float] = {}
         self.callback_phases: dict[str, str] = {}
         self.idle: set[str] = set()
+        self._unseen: set[str] = set()
+        """The actions that have no span in an untimed step."""
         self._find_span = patcher.guard("its reading of Lightning's actions", self._classify)
         self.start_action = patcher.guard("its reading of Lightning's actions", self._start)
         self.stop_action = patcher.guard("its reading of Lightning's actions", self._stop)
@@ -57,7 +59,7 @@ class ActionHooks(patching.Hooks):
         """Stand in for the default profiler. Its generator costs more per action than a span of ours does."""
         loop, find_span, original = self._loop, self._find_span, pass_through.profile
         self._pass_through, idle = pass_through, self.idle
-        untimed, unseen = self._untimed, self._untimed.unseen
+        untimed, unseen = self._untimed, self._unseen
 
         def start(profiler: Any, action_name: str) -> None:
             if patching.being_traced() or (untimed.on and action_name in unseen):
@@ -103,12 +105,13 @@ class ActionHooks(patching.Hooks):
         if span.name == name:  # Not the catch-all for a run with too many spans.
             current.actions[name] = span
             if current.scope == span.scope == Scope.STEP and span.phase not in _ALWAYS_TIMED:
+                self._unseen.add(name)
                 self._untimed.unseen.add(name)
         return span
 
     def _start(self, args: tuple[Any, ...]) -> None:
         loop, untimed = self._loop, self._untimed
-        if loop.thread == get_ident() and len(args) > 1 and not (untimed.on and args[1] in untimed.unseen):
+        if loop.thread == get_ident() and len(args) > 1 and not (untimed.on and args[1] in self._unseen):
             span = loop.timeline.current.actions.get(args[1]) or self._classify(args[1])
             if span is not None:
                 span.__enter__()

@@ -12,7 +12,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any, Callable
 
 from ... import describe
-from ...hooks.patching import Hooks, span_opener
+from ...hooks.patching import RUNS_UNTIMED, Hooks, span_opener
 from ...hooks.saves import SaveTimer
 from ...passive import MISSING, attribute, items_in, plain
 from ...schema import Family, Origin, Phase, Scope, Section, Setting, SpanKind, SpanName, Work
@@ -65,7 +65,7 @@ class LightningHooks(Hooks):
             patcher.around(self._class("loops", "FitLoop"), "run", self._begin_fit, self._end_fit)
         with patcher.feature("its count of Lightning's steps"):
             epoch_loop = self._class("loops", "TrainingEpochLoop")
-            patcher.around(epoch_loop, "advance", self._begin_step, self._end_step, passes=bool)
+            patcher.around(epoch_loop, "advance", self._begin_step, self._end_step, RUNS_UNTIMED)
             patcher.around(epoch_loop, "run", self._begin_epoch)
         for name in ("EvaluationLoop", "PredictionLoop"):
             with patcher.feature(f"its timing of Lightning's {name}"):
@@ -200,9 +200,8 @@ class LightningHooks(Hooks):
         span.__exit__()
         if error is None:
             self._loop.end_step()
-        if self._untimed.on:
-            self._counter.end_step()
-        elif self._untimed.due and error is None:
+        self._counter.end_step()
+        if self._untimed.due and error is None and self._untimed.may_begin():
             self._counter.begin(span)
 
 
