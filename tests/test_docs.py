@@ -97,13 +97,21 @@ def test_the_ci_gate_fails_a_slower_commit(monkeypatch):
     assert "over the limit of 10%" in done.stderr
 
 
+@pytest.mark.slow
+def test_the_readmes_script_has_the_findings_that_it_shows():
+    script = write_script(blocks(ROOT / "README.md", "python")[0])
+    assert execute(sys.executable, "-m", "torchwhy", "run", "-o", "run", script).returncode == 0
+    found = [f"train.py:{one.location.line}   " for one in torchwhy.load("run").findings]
+    assert sorted(found) == sorted(re.findall(r"train\.py:\d+   ", (ROOT / "README.md").read_text()))
+
+
 def train(workers=0):
     weight = torch.ones(4, requires_grad=True)
     for batch in torch.utils.data.DataLoader(torch.ones(30, 4)):
         (batch @ weight).sum().backward()
 
 
-@with_blocks("python", [page for page in PAGES if page.stem not in ("CONTRIBUTING", "architecture")])
+@with_blocks("python", [page for page in PAGES if page.stem not in ("README", "CONTRIBUTING", "architecture")])
 def test_the_python_runs(page, monkeypatch):
     monkeypatch.setenv("PL_TRAINER_ACCELERATOR", "cpu")
     for folder in ("baseline", "before", "after"):
