@@ -49,7 +49,7 @@ def parse_options() -> argparse.Namespace:
     add("--step", type=int, choices=[1, 25], help="the step's size in ms (default: both)")
     add("--tool", action="append", choices=TOOLS, help="may be repeated (default: all)")
     add("--seconds", type=positive(float), default=60, help="how long each set of processes runs (default: 60)")
-    add("--sets", type=positive(int), default=4, help="sets of processes for each loop and step (default: 4)")
+    add("--sets", type=positive(int), default=3, help="sets of processes for each loop and step (default: 3)")
     add("--pairs", type=positive(int), default=20, help="pairs of starts (default: 20)")
     add("--steps", type=positive(int), default=1_000_000, help="the length of the run for memory (default: 1000000)")
     add("--hours", type=positive(float), default=24, help="the length of the simulated run (default: 24)")

@@ -1,10 +1,10 @@
 """The step time under each profiler, as a ratio to the step time with none.
 
 Whole processes drift by more than the cost being measured. So a bare process, a second one as the control, and one
-under each profiler pass a baton: they take turns at blocks of steps, in random order. Each set of processes gives one
-ratio of total times, and the interval is Student's t over the sets. With a single set it is over ten stretches of that
-set, which leaves out whatever differs from one process to the next; the control shows how much that is. The
-costly profilers get one set of their own, since their helper processes would disturb the small differences.
+under each profiler pass a baton: they take turns at blocks of steps, in random order. Each stretch of 2.5 s gives one
+ratio of total times, and the interval is Student's t over the stretches of all sets of processes. That leaves out
+whatever differs from one process to the next; the control shows how much that is. The costly profilers get one set of
+their own, since their helper processes would disturb the small differences.
 """
 
 import argparse
@@ -12,15 +12,16 @@ import random
 import statistics
 import time
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 
 from overhead_tools import TOOLS, Job, JobFailed, job_under, show, with_interval
 
-BLOCKS = {1: 50, 25: 2}
+BLOCKS = {1: 20, 25: 2}
 # The sizes of step for each loop, in ms.
 LOOPS = {"lightning": (1, 25), "plain": (1, 25), "workers": (1,), "ranks": (1,)}
 WARM_UP_STEPS = 12
-STRETCHES = 10
+STRETCH_S = 2.5
 # torchwhy's sampling rate falls as a run goes on, so its cost is also given by the time since training began.
 PERIODS = {"first 10 s": (0, 10), "10 to 30 s": (10, 30), "from 30 s": (30, float("inf"))}
 TARGETS = {1: "1.01", 25: "1.005"}
@@ -107,8 +108,7 @@ def run_set(
 
 
 def ratio(sets: list[list[Round]], name: str) -> str:
-    groups = [[times for _, times in rounds] for rounds in sets]
-    if len(groups) == 1:
-        size = max(1, len(groups[0]) // STRETCHES)
-        groups = [groups[0][start : start + size] for start in range(0, len(groups[0]) - size + 1, size)]
-    return with_interval([sum(times[name] for times in one) / sum(times["bare"] for times in one) for one in groups])
+    """Each stretch weighs alike, so that a spell in which the machine is slow does not outweigh the rest."""
+    stretches = [list(one) for rounds in sets for _, one in groupby(rounds, lambda one: one[0] // STRETCH_S)]
+    whole = [one for one in stretches if len(one) >= statistics.median(map(len, stretches)) / 2]
+    return with_interval([sum(each[name] for _, each in one) / sum(each["bare"] for _, each in one) for one in whole])
