@@ -1,17 +1,9 @@
-"""Time a report on a synthetic recording of many ranks, and measure its memory.
-
-    python benchmarks/many_ranks.py [RANKS]
+"""Write a synthetic recording of many ranks, for growth.py and the tests.
 
 Each rank has about ten minutes of training: 6,000 steps in 300 windows of 40 spans and 20 samples, and a tick a second.
 """
 
 import json
-import resource
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
 
 SOURCE = "loss = model(batch)\nloss.backward()\nupload(batch)\n"
 WAIT = "[DDP]reduce gradients"
@@ -66,19 +58,3 @@ def write_rank(folder, rank, ranks, extra_s, windows=300, steps_each=20, hooks=3
     records += [] if stuck else [{"type": "end", "reason": "exit", "ended": started + 600}]
     text = "".join(json.dumps(record, separators=(",", ":")) + "\n" for record in records)
     (folder / f"process-{rank}-{attempt.replace('/', '-')}.jsonl").write_text(text)
-
-
-if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 1024
-    with tempfile.TemporaryDirectory() as scratch:
-        write_manifest(Path(scratch))
-        for one in range(count):
-            write_rank(Path(scratch), one, count, lambda rank, _: 0.05 * (rank == count - 1))
-        began = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "torchwhy", "report", scratch], check=True)
-        used = resource.getrusage(resource.RUSAGE_CHILDREN)
-        print(
-            f"{count:,} ranks, {sum(path.stat().st_size for path in Path(scratch).iterdir()) / 1e6:.0f} MB of files: "
-            f"{time.perf_counter() - began:.1f} s, {used.ru_utime + used.ru_stime:.1f} s of CPU, "
-            f"{used.ru_maxrss / 1000:.0f} MB of memory"
-        )

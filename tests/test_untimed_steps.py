@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TORCHWHY, calls, execute, invoke, spin, write_script
+from helpers import TORCHWHY, calls, execute, invoke, slow, spin, write_script
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
@@ -130,7 +130,7 @@ def test_a_loop_with_no_loader(clock):
     assert shares(run) == pytest.approx({"forward": 2 / 9, "backward": 4 / 9, "optimizer": 3 / 9}, abs=0.002)
 
 
-@pytest.mark.parametrize("period", [2, 3, 4, 16])
+@pytest.mark.parametrize("period", [2, slow(3), 4, slow(16)])
 def test_the_choice_does_not_fall_in_with_an_update_every_few_steps(clock, period):
     job = Job(clock.spend, batches=6000)
 
@@ -207,16 +207,16 @@ def test_a_bar_that_is_written_in_each_step_is_estimated_with_the_rest(clock):
 
 
 def test_a_slow_step_keeps_its_length_and_has_no_phases(clock):
-    job, slow = Job(clock.spend), []
+    job, paused = Job(clock.spend), []
 
     def pause(number):
-        if not slow and is_untimed():
-            slow.append(number)
+        if not paused and is_untimed():
+            paused.append(number)
             clock.spend(0.2)
 
     run = recorded(lambda: job.train(pause))
     assert (run.slowest_steps[0].step, run.slowest_steps[0].phases) == (
-        *slow,
+        *paused,
         {"untimed": pytest.approx(0.201, abs=MS)},
     )
     assert "not timed by phase" in invoke("report", run.source, "--format", "html").stdout
@@ -254,6 +254,7 @@ def test_a_second_backward_pass_that_comes_late_is_no_step(clock):
     assert run.steps == pytest.approx(STEPS, abs=1) and run.steady.untimed_steps
 
 
+@pytest.mark.slow
 def test_the_wait_for_a_sample_does_not_fall_in_with_a_long_step(clock):
     def spend(seconds):
         clock.spend(seconds)
