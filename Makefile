@@ -39,6 +39,7 @@ searches: .venv-test/installed
 	.venv-test/bin/python benchmarks/searches.py $(ARGS)
 
 first-contact: .venv-test/installed
+	.venv-test/$(PIP) --constraint requirements/pins.txt pandas
 	.venv-test/bin/python benchmarks/first_contact.py $(ARGS)
 	.venv-test/bin/python -m benchmarks.remedies --diagnose
 
