@@ -77,8 +77,7 @@ class TorchHooks(Hooks):
         counter = self._counter = PlainCounter(loop, untimed)
 
         patcher.around(torch.autograd, "backward", self._begin_backward, self._end_training_call, counter.count_step)
-        if is_a_hook(torch.autograd.backward):
-            self._count_backward_passes()
+        quick = [self._count_backward_passes()] if is_a_hook(torch.autograd.backward) else []
         patcher.around(torch.autograd, "grad", self._begin_grad, self._end_training_call)
         with patcher.feature("its timing of optimizers"):
             self._hook_optimizers()
@@ -99,17 +98,16 @@ class TorchHooks(Hooks):
             patcher.alias(torch.cuda, torch.cuda.memory, "empty_cache")
         patcher.around(torch, "set_anomaly_enabled", self._set_anomaly)
         with patcher.feature("its support for scripting calls to backward and save"):
-            for wrapper in (torch.autograd.backward, torch.autograd.grad, torch.save):
+            for wrapper in (torch.autograd.backward, *quick, torch.autograd.grad, torch.save):
                 keep_scriptable(patcher, wrapper, wrapper.__wrapped__)
 
-    def _count_backward_passes(self) -> None:
-        """In a plain loop's untimed steps. A Trainer's need no hook there."""
-        autograd, patcher = self._torch.autograd, self._patcher
-        with patcher.feature("its quick count of steps"):
-            quick = self._counter.quick_hook(autograd.backward)
-            keep_scriptable(patcher, quick, quick.__wrapped__)
-            read, write = partial(getattr, autograd, "backward"), partial(setattr, autograd, "backward")
-            patcher.swap_when_untimed(read, write, quick, quick.__wrapped__, choose=lambda: bool(self._loop.stage))
+    def _count_backward_passes(self) -> Any:
+        """Gives the hook that does so in a plain loop's untimed steps. A Trainer's need none there."""
+        autograd = self._torch.autograd
+        quick = self._counter.quick_hook(autograd.backward)
+        read, write = partial(getattr, autograd, "backward"), partial(setattr, autograd, "backward")
+        self._patcher.swap_when_untimed(read, write, quick, quick.__wrapped__, choose=lambda: bool(self._loop.stage))
+        return quick
 
     def _forget(self) -> None:
         """A new training job begins."""
