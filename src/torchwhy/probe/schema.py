@@ -285,7 +285,7 @@ class SpanName:
     BETWEEN_MODEL_CALLS = "between the model's calls"
     FORWARD = "forward"  # In a plain loop, whatever leads up to a backward pass.
     REST_OF_STEP = "rest of the step"
-    TRAINING_STEP = "training step"  # Lightning's.
+    TRAINING_STEP = "training step"  # A Trainer's.
     # A reader shares these out. The second has those that took several times as long as a typical one.
     UNTIMED_STEPS = "untimed steps"
     SLOW_UNTIMED_STEPS = "slow untimed steps"

@@ -1,6 +1,6 @@
 """Leave most fast steps untimed: count each and keep its length, but take the hooks out.
 
-A few steps in a row, picked at random, are timed up to four times a second, and a reader shares out the others' time as
+A few steps in a row, picked at random, are timed every so often, and a reader shares out the others' time as
 those show. Any hook that is still in place, as on a save or on `eval()`, has timing resume before it runs.
 """
 

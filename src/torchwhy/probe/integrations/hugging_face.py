@@ -188,7 +188,7 @@ class TrainerHooks(Hooks):
 
 
 def _step_span(training: Span) -> Span:
-    return training.child("training step", Phase.OTHER, Scope.STEP)
+    return training.child(SpanName.TRAINING_STEP, Phase.OTHER, Scope.STEP)
 
 
 LIBRARY = Library(

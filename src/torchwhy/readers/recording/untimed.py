@@ -89,7 +89,7 @@ class _Places:
         for frame in stack:
             if frame not in node.callees:
                 # A wait for other ranks has no Python under it.
-                seen = {span: count for (span, _), count in node.hits.items() if not span.waits_for}
+                seen = summed((span, count) for (span, _), count in node.hits.items() if not span.waits_for)
                 return max(seen, key=seen.__getitem__) if len({span.phase for span in seen}) == 1 else None
             node = node.callees[frame]
         return max(node.hits, key=lambda one: (one[1] == blocked, node.hits[one]))[0] if node.hits else None
