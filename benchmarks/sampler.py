@@ -31,9 +31,8 @@ def measure(products: int) -> tuple[float, float]:
                     for _ in range(products):
                         matrix @ matrix
                 (weight * 2).backward()
-        forward_s = run.result.phases["forward"]
         sampled_s = sum(row.total_s for row in run.result.rows if row.name.startswith("burst ("))
-    return timed_s / forward_s, sampled_s / forward_s
+    return timed_s / SECONDS, sampled_s / SECONDS
 
 
 if __name__ == "__main__":
