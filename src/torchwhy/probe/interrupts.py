@@ -18,7 +18,7 @@ def is_the_scripts(error: BaseException | None) -> bool:
     """Whether this is an interruption, such as Ctrl-C, or came out of a signal handler."""
     if error is None or not isinstance(error, Exception):
         return error is not None
-    handlers = {id(_code_of(signal.getsignal(number))) for number in signal.valid_signals()}
+    handlers = {id(_code_of(handler)) for handler in map(signal.getsignal, range(1, signal.NSIG)) if callable(handler)}
     entry = error.__traceback__
     while entry is not None and entry.tb_next is not None:
         interrupted, entry = entry.tb_frame, entry.tb_next
