@@ -103,7 +103,7 @@ def test_the_steps_that_ranks_pick_thin_out_and_keep_no_period():
     while picks[-1] < 100_000:
         picks.append(shared_pick_after(picks[-1]))
     assert all(shared_pick_after((before + pick) // 2) == pick for before, pick in pairwise(picks))
-    assert sum(pick < 2000 for pick in picks) > 5 * sum(pick > 98_000 for pick in picks) > 0
+    assert sum(pick < 1000 for pick in picks) > 4 * sum(pick > 99_000 for pick in picks) > 0
     assert min(Counter(pick % 8 for pick in picks).values()) > len(picks) / 16
 
 

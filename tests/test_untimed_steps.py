@@ -328,9 +328,15 @@ def test_some_loops_have_every_step_timed(clock, script):
     assert (run.steps, run.steady.untimed_steps) == (1600, 0)
 
 
-def test_slow_steps_are_all_timed(clock):
-    run = recorded(Job(clock.spend, batches=600, scale=25).train)
+@pytest.mark.parametrize(("scale", "batches"), [(25, 750), (60, 600)])
+def test_slow_steps_are_all_timed_and_so_are_middling_ones_in_a_short_run(clock, scale, batches):
+    run = recorded(Job(clock.spend, batches, scale).train)
     assert (run.steady.untimed_steps, run.steady.margin) == (0, 0) and shares(run) == pytest.approx(SHARES, abs=0.002)
+
+
+def test_middling_steps_are_untimed_later_in_a_run(clock):
+    run = recorded(Job(clock.spend, scale=25).train)
+    assert run.steps == STEPS and mostly_untimed(run) and shares(run) == pytest.approx(SHARES, abs=0.002)
 
 
 def test_steps_that_turn_slow_are_soon_all_timed(clock):

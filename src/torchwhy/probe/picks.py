@@ -15,7 +15,7 @@ SLOW = 4
 _LENGTHS_KEPT = 15
 # Ranks pick once in each block of steps. The blocks lengthen with the run.
 _SHORTEST_BLOCK, _LONGEST_BLOCK = 64, 512
-_BLOCKS_TO_DOUBLE = 32
+_BLOCKS_TO_DOUBLE = 8
 
 
 def shared_pick_after(step: int) -> int:
