@@ -31,6 +31,7 @@ from .writer import Writer
 _FLUSH_S = 1.0
 _SETTINGS_EVERY_S = 5.0
 _MEMORY_LEFT_EVERY_S = 10.0
+_LOAD_EVERY_S = 5.0
 _MOST_STOPWATCHES = 1000
 _LAUNCHER_WAIT_S = 15.0
 _OF_DDP = ("torch/autograd/", "torch/nn/parallel/")
@@ -72,7 +73,7 @@ class Recorder:
         self.untimed.reset(self.windows)
         self.training_threads, self._load = TrainingThreads(self.loop, self.claim), Load()
         self._memory_left: dict[str, float] = {}
-        self._memory_left_due = 0.0
+        self._memory_left_due = self._load_due = 0.0
         self.windows.more_counters += [
             self.training_threads.counters,
             lambda: self._load.latest,
@@ -170,7 +171,7 @@ class Recorder:
                 for callback in self.on_tick:
                     callback(stack)
                 if self.loop.steps:
-                    self._load.read(self.loop.native_thread)
+                    self._read_load()
                     self._read_memory_left()
                     self._list_packages()
         except Exception as error:
@@ -197,6 +198,13 @@ class Recorder:
         """Once training has begun, so that start-up is no slower. The end of a long run could be after an upgrade."""
         if self.fact(Section.OBSERVATIONS, Observation.PACKAGES) is None:
             self.note(Section.OBSERVATIONS, {Observation.PACKAGES: installed.packages()})
+
+    def _read_load(self) -> None:
+        """Ever more rarely: the training thread has to hand over the GIL after each call to the system."""
+        now = self.loop.timeline.clock()
+        if now >= self._load_due:
+            self._load_due = now + min(_LOAD_EVERY_S, (now - (self.windows.training_started or now)) / 10)
+            self._load.read(self.loop.native_thread)
 
     def _read_memory_left(self) -> None:
         if time.monotonic() >= self._memory_left_due:

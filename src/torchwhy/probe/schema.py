@@ -180,7 +180,7 @@ class Counter:
     HELD_BYTES = "held_bytes"  # That, without the pages of mapped files, which the system can take back.
     MEMORY_LEFT_BYTES = "memory_left_bytes"  # Of the machine's, and under any limit that can be seen.
     WAITED_FOR_CORE_S = "waited_for_core_s"
-    LOAD_READ_AT_S = "load_read_at_s"  # When the next four were read, which is about once a second.
+    LOAD_READ_AT_S = "load_read_at_s"  # When the next four were read, which is every 5 s or sooner.
     CPUS_BUSY_S = "cpus_busy_s"  # Of the CPUs that the process may run on.
     CPUS_IDLE_S = "cpus_idle_s"
     OWN_CPU_S = "own_cpu_s"  # With its workers'.
