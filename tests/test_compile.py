@@ -2,7 +2,7 @@ import warnings
 
 import pytest
 import torch
-from helpers import calls
+from helpers import TORCHWHY, calls, execute, write_script
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -68,6 +68,25 @@ def test_what_the_probe_calls_is_not_compiled():
     alone = frames_tried()
     with torchwhy.record():
         assert frames_tried() == alone
+
+
+def test_the_probe_is_not_compiled_where_dynamo_is_imported_after_it():
+    script = write_script("""
+        import sys, torch
+        model = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Linear(4, 1)))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+        @torch.compile(backend="eager")
+        def train():
+            for batch in torch.utils.data.DataLoader(torch.randn(6, 4), batch_size=2):
+                model(batch).sum().backward()
+
+        train()
+        tried = [code().co_filename for code in torch._dynamo.convert_frame.input_codes.seen if code()]
+        assert __file__ in tried and not [file for file in tried if "probe" in file.split("/")], tried
+    """)
+    done = execute(*TORCHWHY, "run", script)
+    assert done.returncode == 0, done.stderr
 
 
 def scripted_backward(loss: torch.Tensor):

@@ -67,7 +67,8 @@ class Session:
         MemoryHooks(recorder, patcher)
         hooks.inspector.enabled &= self._inspect
         hooks.inspector.must_wait = self.operators.is_wanted
-        self._when_imported("torch._dynamo", partial(dynamo.install, recorder, patcher, hooks))
+        is_late = "torch._dynamo" in sys.modules
+        self._when_imported("torch._dynamo", partial(dynamo.install, recorder, patcher, hooks, is_late))
         tools = Tools(recorder, patcher, hooks.loaders, hooks.stages, hooks.untraceable, collectives, Tracker(recorder))
         for library in LIBRARIES.values():
             for name in library.modules:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import lru_cache
 from types import CodeType
 from typing import Any, Iterator
 
@@ -19,10 +20,19 @@ _CALLED_BY_THE_PROBE = ("dis", "inspect", "collections")
 _SPAN = "torch.compile"
 
 
-def install(recorder: Recorder, patcher: patching.Patcher, hooks: TorchHooks, dynamo: Any) -> None:
+def install(recorder: Recorder, patcher: patching.Patcher, hooks: TorchHooks, is_late: bool, dynamo: Any) -> None:
+    """If it `is_late`, dynamo was imported before the recording began, and may have compiled something already."""
     compiler = getattr(sys.modules["torch"], "compiler", None)
 
+    @lru_cache(maxsize=None)
+    def hide_the_probe() -> None:
+        # After a graph break dynamo compiles whatever frame runs next. In ours it would add graphs and warnings.
+        # Marking them takes 2 MB, so it is left until there is a need.
+        for code in _probe_code():
+            dynamo.eval_frame.skip_code(code)
+
     def expect_compiling(_args: object = None) -> None:
+        hide_the_probe()
         # Compiled code may check that a function is still the same one, so no hook can come and go.
         recorder.untimed.is_ruled_out = True
         hooks.cuda.waits.remove()
@@ -40,9 +50,8 @@ def install(recorder: Recorder, patcher: patching.Patcher, hooks: TorchHooks, dy
     # Sooner than that, dynamo lists the methods of tensors, once and for all.
     context = getattr(dynamo.eval_frame, "OptimizeContext", None)
     patcher.around(context, "__init__", expect_compiling)
-    # After a graph break dynamo compiles whatever frame runs next. In ours it would add graphs and warnings.
-    for code in _probe_code():
-        dynamo.eval_frame.skip_code(code)
+    if is_late or context is None:
+        hide_the_probe()
 
     open_span = patching.span_opener(recorder.loop, _SPAN, Phase.COMPILE)
     compiling: list[Span] = []
