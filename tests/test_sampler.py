@@ -1,4 +1,5 @@
 import gc
+import importlib
 import sys
 import threading
 import time
@@ -95,3 +96,21 @@ def test_a_collection_may_start_while_the_pauses_are_read():
         gc.set_threshold(*thresholds)
         pauses.close()
     assert all(0 < share <= 1 for share in shares)
+
+
+def test_a_librarys_import_is_one_entry_and_a_module_of_the_users_has_its_functions(tmp_path, monkeypatch):
+    library = tmp_path / "site-packages"
+    library.mkdir()
+    for folder, name in ((library, "slow_library"), (tmp_path, "slow_settings")):
+        text = f"import time\ndef set_up_{name}():\n    time.sleep(0.5)\nset_up_{name}()\n"
+        (folder / f"{name}.py").write_text(text)
+        monkeypatch.syspath_prepend(folder)
+    with torchwhy.record() as run:
+        for name in ("slow_library", "slow_settings"):
+            importlib.import_module(name)
+            del sys.modules[name]
+        torch.ones(1, requires_grad=True).sum().backward()
+    frames = {frame for window in run.result.windows for sample in window.samples for frame in sample.stack}
+    seen = {(frame.module, frame.function) for frame in frames if frame.module.startswith("slow_")}
+    assert {function for module, function in seen if module == "slow_library.py"} == {"<module>"}
+    assert ("slow_settings.py", "set_up_slow_settings") in seen

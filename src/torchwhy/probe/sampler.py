@@ -93,6 +93,8 @@ class Sampler:
         if self._followed and self._followed() != thread:  # Another has taken over, and the span is that one's.
             self._last = self._timeline.clock()
             return
+        inside_import = 0 if training else self._stacks.depth_of_import(stack)
+        del stack[:inside_import]  # That part is deep and never comes again, so it is slow to number.
         span, state = seen[1], _state(waits, *seen[2:]) if seen[2:] else None
         device = self.poll_device() or ""
         if self._timeline.current is not span:  # The answer may be of a later moment.
@@ -114,16 +116,20 @@ class Sampler:
         for frames, kind, seconds in [*parts, (hold.stack, records.WAITING_FOR_GIL, waited_s)] if hold else parts:
             if stack and seconds > 0:
                 span.add_sample((self._stacks.number(frames), kind + device), seconds)
-        self._adapt_to(positions)
+        self._adapt_to(positions, is_importing=inside_import > 0)
 
-    def _adapt_to(self, others: dict[int, tuple[CodeType, int]]) -> None:
-        """A short switch interval would change how busy Python threads are scheduled, so it yields to them."""
+    def _adapt_to(self, others: dict[int, tuple[CodeType, int]], is_importing: bool) -> None:
+        """A short switch interval would change how busy Python threads are scheduled, so it yields to them.
+
+        An import holds the GIL in long calls, during which this thread would wake at each interval for nothing.
+        """
         moved = any(self._others.get(thread, position) != position for thread, position in others.items())
         # A tight loop is found at the same place each time, where it lets go of the GIL.
         busy = 1.0 if moved or self._threads.cores > _BUSY_CPU else 0.0
         self._others = others
         self._others_busy += (busy - self._others_busy) / 8
-        self._switching.shorten(self._others_busy < _BUSY_SHARE and self._threads.cores_with_gil < _BUSY_IN_BURSTS)
+        is_alone = self._others_busy < _BUSY_SHARE and self._threads.cores_with_gil < _BUSY_IN_BURSTS
+        self._switching.shorten(is_alone and not is_importing)
 
     def close(self) -> None:
         self._switching.release()

@@ -87,6 +87,15 @@ class StackTable:
         shown = tuple(filter(_HIDDEN.__ne__, reversed(frames)))
         return self._stacks.get(shown, 0) if full else self._number(shown)
 
+    def depth_of_import(self, stack: RawStack) -> int:
+        """How many frames lie inside the outermost module of a library's that is being imported."""
+        for depth in reversed(range(len(stack) - 1)):
+            code, caller = stack[depth][0], stack[depth + 1][0]
+            is_import = code.co_name == "<module>" and caller.co_filename.startswith("<frozen importlib")
+            if is_import and not self._code.describe(code.co_filename)[2]:
+                return depth
+        return 0
+
     def _number(self, frames: tuple[int | None, ...]) -> int:
         if frames not in self._stacks:
             self._writer.add("stack", id=len(self._stacks), frames=frames)
