@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from functools import partial, reduce
+from mmap import mmap
 from threading import get_ident
 from time import perf_counter, time_ns
 from typing import Any, Callable, Iterable
@@ -178,7 +179,8 @@ class Inspection:
 
 def _best_rate(torch: Any) -> float:
     side = _SIDE_OF_TEST_PRODUCT
-    given, result = (torch.ones(side, side, dtype=torch.float32, device="cpu") for _ in range(2))
+    # Not from the script's allocator, which would keep the memory, and keep more of the script's from then on.
+    given, result = torch.frombuffer(mmap(-1, 8 * side**2), dtype=torch.float32).fill_(1).view(2, side, side)
     times: list[float] = []
     while len(times) < 3 or (len(times) < 8 and sum(times) < 0.03):
         began = perf_counter()
