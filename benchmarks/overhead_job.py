@@ -6,7 +6,7 @@ that start with `result`.
 
 import time
 
-FIRST_LINE = time.time()
+FIRST_LINE, CPU_AT_FIRST_LINE = time.time(), time.process_time()
 
 import os  # noqa: E402
 import subprocess  # noqa: E402
@@ -23,10 +23,10 @@ from torch.utils.data import DataLoader, TensorDataset  # noqa: E402
 SIZES = {
     ("plain", 0): (0, None),
     ("plain", 1): (256, 32),
-    ("plain", 25): (1024, 192),
+    ("plain", 25): (1408, 192),
     ("lightning", 0): (0, None),
     ("lightning", 1): (32, 8),
-    ("lightning", 25): (1024, 192),
+    ("lightning", 25): (1408, 192),
 }
 Pace = Callable[[int], None]
 
@@ -40,6 +40,15 @@ def wait_for_baton() -> None:
         os._exit(0)  # Some profilers would take longer over their report than the run took.
 
 
+def leave_out_of_the_recording(waited_s: float) -> None:
+    """The probe would take each wait for a slow step, and would cut its windows as if the job had run meanwhile."""
+    if probe := sys.modules.get("_torchwhy_probe.session"):
+        recorder = probe.Session.active.recorder
+        recorder.loop.timeline.since += waited_s
+        if recorder.windows.cut_due:
+            recorder.windows.cut_due += waited_s
+
+
 def baton(block: float) -> Pace:
     """Run a block of steps each time that the baton is handed over."""
     started = 0.0
@@ -47,11 +56,16 @@ def baton(block: float) -> Pace:
     def pace(steps: int) -> None:
         nonlocal started
         if steps % block == 0:
+            ended = time.perf_counter()
             if steps:
-                say((time.perf_counter() - started) / block)
+                say((ended - started) / block)
             else:
                 say()
+            if steps == block and hasattr(os, "sched_setaffinity") and not torch.distributed.is_initialized():
+                # Cores differ in speed. Only this thread is moved, and any worker has been started by now.
+                os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
             wait_for_baton()
+            leave_out_of_the_recording(time.perf_counter() - ended)
             started = time.perf_counter()
 
     return pace
@@ -60,7 +74,7 @@ def baton(block: float) -> Pace:
 def start(last_step: float) -> Pace:
     def pace(steps: int) -> None:
         if steps == last_step:
-            say(FIRST_LINE, time.time())
+            say(FIRST_LINE, time.time(), time.process_time() - CPU_AT_FIRST_LINE)
             os._exit(0)
 
     return pace
@@ -71,7 +85,8 @@ def memory(last_step: float) -> Pace:
 
     def pace(steps: int) -> None:
         if steps in (last_step // 10, last_step):
-            say(steps, psutil.Process().memory_info().rss)
+            sizes = psutil.Process().memory_info()
+            say(steps, sizes.rss, getattr(sizes, "shared", 0))
         if steps == last_step:
             sys.exit()
 

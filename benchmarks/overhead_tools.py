@@ -17,6 +17,8 @@ JOB = Path(__file__).with_name("overhead_job.py").absolute()
 TORCHWHY = (sys.executable, "-m", "torchwhy")
 # Student's t at 97.5%, by degrees of freedom. Between entries, the wider one is used.
 _T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 9: 2.262, 14: 2.145, 29: 2.045}
+# Whether glibc hands a step's tensors back to the system is an accident of the heap's layout, and moves the step time.
+_KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def running(command: Sequence[object], folder: Path, variables: dict[str, str] |
 
 @contextmanager
 def job_under(name: str, words: Sequence[object], folder: Path, options: argparse.Namespace) -> Iterator[Job]:
-    tool, variables = TOOLS.get(name, Tool(name)), {}
+    tool, variables = TOOLS.get(name, Tool(name)), dict(_KEEP_FREED_MEMORY) if "baton" in words else {}
     if tool.peer and options.peers:
         for variable, path in (("PYTHONPATH", options.peers), ("PATH", options.peers / "bin")):
             variables[variable] = os.pathsep.join(filter(None, [str(path.absolute()), os.environ.get(variable)]))
