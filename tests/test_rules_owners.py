@@ -308,3 +308,9 @@ def test_proves_words_fit_the_trainer(under, option, words):
 def test_and_so_does_its_line():
     line = where_to_edit(Option("num_workers", 4), build(under=HUGGING_FACE), users_own=True)
     assert line.source == "dataloader_num_workers=workers,"
+
+
+def test_more_workers_are_asked_for_at_the_loader_though_the_finding_is_at_the_slow_code():
+    run = build(spend(parts.DATA, 50, "for batch in loader:", parts.FETCH, "image = decode(path)"))
+    finding = only_finding(run, "slow-input", "decode(path)")
+    assert "num_workers=workers" in where_to_edit(finding.remedy.trials[0], run, users_own=False).source

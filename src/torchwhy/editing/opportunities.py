@@ -25,7 +25,7 @@ _FOREACH = ("Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "ASGD", "NAdam", "
 
 def _fitted(script: Script) -> tuple[Site, cst.BaseExpression] | None:
     """Lightning's call of `fit`, and the module that it is given."""
-    if script.framework.name != "lightning":
+    if not script.framework.fits_a_module:
         return None
     site = script.made(Origin.FIT, "fit")
     if (module := argument(site.call, "model", 0)) is None:
@@ -120,7 +120,7 @@ def _autocast(script: Script, _value: str, _at: object) -> Edit:
         edit = in_trainer(script, "autocast", True)
         needs_cpu = Setting.ARGS_USE_CPU in script.run.settings and not script.run.on_accelerator
         return edit + in_trainer(script, "use_cpu", True) if needs_cpu else edit
-    if script.calls("autocast", "GradScaler") or script.framework.name != "torch":  # It has its own way to choose.
+    if script.calls("autocast", "GradScaler") or not script.framework.is_plain:  # It has its own way to choose.
         raise NoEdit
     file, statements = forward_pass(script)
     torch, importing = name_for(file, "torch")

@@ -9,7 +9,7 @@ from ..errors import TorchwhyError
 from ..frameworks import framework_of
 from ..model import Finding, Location, Run
 from ..model.code import Code
-from ..model.fix import Advice, Option
+from ..model.fix import Advice, Option, SetOption
 from ..probe import schema
 
 _TRUTH = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
@@ -134,7 +134,8 @@ def how_to_edit(option: Option, run: Run) -> str:
 def where_to_edit(option: Option, run: Run, users_own: bool) -> Location | None:
     """A finding may point at the slow code, while the edit is elsewhere."""
     finding, origin = finding_for(option, run), SETTINGS[option.name].origin
-    if origin == "trainer" or (origin == "loader" and (users_own or not finding or finding.cause == "slow-input")):
+    is_elsewhere = not finding or (isinstance(finding.remedy, SetOption) and finding.remedy.is_set_elsewhere)
+    if origin == "trainer" or (origin == "loader" and (users_own or is_elsewhere)):
         return framework_of(run, Code(run.code)).loader_line() if origin == "loader" else run.origins.get(origin)
     return finding.location if finding else None
 

@@ -41,6 +41,7 @@ _KEYWORDS: dict[str, tuple[str, object]] = {
 
 class Lightning(PyTorch):
     name = "lightning"
+    fits_a_module = True
     modules = ("lightning", "pytorch_lightning")
     saves = (SpanName.TRAINER_SAVE,)
     words = _WORDS

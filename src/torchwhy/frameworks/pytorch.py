@@ -21,6 +21,8 @@ LOADER_OPTIONS = ("num_workers", "persistent_workers", "prefetch_factor", "pin_m
 class PyTorch:
     name: ClassVar[str] = "torch"
     """As the probe records it."""
+    fits_a_module: ClassVar[bool] = False
+    """Whether the script hands its model to a call of `fit`."""
     cannot_change: ClassVar[tuple[str, ...]] = ()
     """The settings of `prove` that do not reach this trainer."""
     modules: ClassVar[tuple[str, ...]] = ()
@@ -38,6 +40,10 @@ class PyTorch:
 
     run: Run
     code: Code
+
+    @property
+    def is_plain(self) -> bool:
+        return type(self) is PyTorch
 
     def adapt(self, fix: SetOption) -> SetOption:
         """The fix with this trainer's own words, line and trials, if it has its own way to make it."""

@@ -50,11 +50,13 @@ class SetOption(_Fix):
     value: Any
     template: str
     """How a plain loop makes it, with `$name` and `$value` to be filled in. A trainer may put its own in place."""
+    is_set_elsewhere: bool = False
+    """Whether the finding's line is the slow code, and not where the option is set."""
 
     @classmethod
-    def provable(cls, name: str, value: Any, template: str) -> "SetOption":
+    def provable(cls, name: str, value: Any, template: str, is_set_elsewhere: bool = False) -> "SetOption":
         """One that `prove` has a setting for, by the same name."""
-        return cls(name, value, template, trials=(Option(name, value),))
+        return cls(name, value, template, is_set_elsewhere, trials=(Option(name, value),))
 
     @property
     def words(self) -> str:

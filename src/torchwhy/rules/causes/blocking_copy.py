@@ -55,7 +55,8 @@ def _fix(evidence: Evidence, copy: Wait) -> Fix:
     if evidence.run.settings.get(Setting.LOADER_PIN_MEMORY) is False:
         pin = "If it is a batch, pass pin_memory=True to the DataLoader; otherwise pin it once, or keep it on the GPU"
     if copy.name.startswith(SpanName.NON_BLOCKING_COPY):
-        return SetOption.provable("pin_memory", True, f"{pin}. non_blocking=True needs pinned memory.")
+        words = f"{pin}. non_blocking=True needs pinned memory."
+        return SetOption.provable("pin_memory", True, words, is_set_elsewhere=True)
     return SetOption("non_blocking", True, f"{_NON_BLOCKING} {pin}.")
 
 

@@ -140,7 +140,7 @@ def check(evidence: Evidence) -> Claims:
     samples = seconds(piece for piece in steady if piece.passes_through(_SAMPLER)) > seconds(steady) / 2
     if has_loader and not samples and wait_s >= _WORTH_A_WORKER_S and (more := _more_workers(run, workers, waits)):
         start = f"{remedy}; or raise" if remedy else "Raise"
-        fix = SetOption.provable("num_workers", more, f"{start} $name (now {workers}).")
+        fix = SetOption.provable("num_workers", more, f"{start} $name (now {workers}).", is_set_elsewhere=True)
     yield Claim(_TITLE, cause, fix, location, pieces)
 
 
