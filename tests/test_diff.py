@@ -9,7 +9,7 @@ import lightning as L
 import pytest
 import torch
 from built import build, spend
-from built_parts import DATA, FETCH, FORWARD, REST
+from built_parts import BACKWARD, DATA, FETCH, FORWARD, REST
 from helpers import as_json, causes, invoke, write_script
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
@@ -333,3 +333,10 @@ def test_a_crashed_side_is_named_and_fails_the_gate(record):
     manifest.write_text(manifest.read_text().replace("{", '{"exit_status": 1,', 1))
     assert "NEW: The command exited with status 1" in invoke("diff", "a", "b").stdout
     assert invoke("diff", "a", "b", "--fail-over", "10%").exit_code == 2
+
+
+def test_anomaly_mode_is_given_no_time_for_tracebacks_that_were_not_sampled():
+    checks = spend(BACKWARD, 40, "loss.backward()", state="native")
+    slow = build(checks, model_ms=100, settings={"anomaly_detection": True})
+    (finding,) = torchwhy.diff(build(), slow).findings
+    assert finding.evidence.startswith("Backward, where it checks for NaN, grew by 40.0 ms")

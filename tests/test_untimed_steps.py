@@ -18,8 +18,11 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from tqdm import tqdm
 
 import torchwhy
+from torchwhy.model import Frame, Sample, Span, Timing, Window
 from torchwhy.probe import picks, records, untimed
+from torchwhy.probe.schema import SpanName
 from torchwhy.probe.session import Session
+from torchwhy.readers.recording.untimed import with_untimed_steps
 
 MS = 0.001
 STEPS = 2500
@@ -252,6 +255,18 @@ def test_a_second_backward_pass_that_comes_late_is_no_step(clock):
     job = Job(clock.spend)
     run = recorded(lambda: job.train(lambda number: number > 1500 and job.model(torch.ones(1, 2)).sum().backward()))
     assert run.steps == pytest.approx(STEPS, abs=1) and run.steady.untimed_steps
+
+
+def test_a_new_stack_goes_to_the_span_with_most_samples_in_either_state():
+    loop, old, new = (Frame("train.py", "train.py", "train", line, True) for line in (1, 2, 3))
+    waits, computes = Span("waits at times", "data", "step"), Span("computes", "data", "step")
+    untimed_steps, slow_steps = (Span(name, "other", "step") for name in SpanName.UNTIMED)
+    seen = [(waits, "blocked", 3), (waits, "python", 3), (computes, "python", 4)]
+    samples = [Sample(span, (loop, old), state, 0.01, hits) for span, state, hits in seen]
+    spans = {untimed_steps: Timing(90, 0.09), slow_steps: Timing(1, 1.0)}
+    picked = Window(3, 0, {computes: Timing(3, 0.003)})
+    window = Window(100, 0, spans, (*samples, Sample(slow_steps, (loop, new), "python", 1.0, 10)), picked=picked)
+    assert with_untimed_steps([window])[0].spans[waits].seconds == pytest.approx(1.0)
 
 
 @pytest.mark.slow
