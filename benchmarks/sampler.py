@@ -1,13 +1,17 @@
 """Compare the sampled share of 1 ms bursts of pure Python with their timed share: python benchmarks/sampler.py"""
 
+import statistics
 import tempfile
 import time
 
 import torch
+from overhead_tools import with_interval
 
 import torchwhy
 
-SECONDS = 15
+SECONDS = 8
+# One recording has about 450 samples, so its share is out by some points by chance.
+RECORDINGS = 8
 
 
 def burst() -> None:
@@ -38,4 +42,10 @@ def measure(products: int) -> tuple[float, float]:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     for count in (12, 5, 2):
-        print("timed {:.1%}  sampled {:.1%}".format(*measure(count)), flush=True)
+        shares = [measure(count) for _ in range(RECORDINGS)]
+        errors = [100 * (sampled - timed) for timed, sampled in shares]
+        print(
+            f"timed {statistics.mean(timed for timed, _ in shares):.1%}; sampled less timed, in points: "
+            f"{with_interval(errors, 1)}, and at worst {max(errors, key=abs):.1f}",
+            flush=True,
+        )
