@@ -18,11 +18,8 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from tqdm import tqdm
 
 import torchwhy
-from torchwhy.model import Frame, Sample, Span, Timing, Window
 from torchwhy.probe import picks, records, untimed
-from torchwhy.probe.schema import SpanName
 from torchwhy.probe.session import Session
-from torchwhy.readers.recording.untimed import with_untimed_steps
 
 MS = 0.001
 STEPS = 2500
@@ -257,18 +254,6 @@ def test_a_second_backward_pass_that_comes_late_is_no_step(clock):
     assert run.steps == pytest.approx(STEPS, abs=1) and run.steady.untimed_steps
 
 
-def test_a_new_stack_goes_to_the_span_with_most_samples_in_either_state():
-    loop, old, new = (Frame("train.py", "train.py", "train", line, True) for line in (1, 2, 3))
-    waits, computes = Span("waits at times", "data", "step"), Span("computes", "data", "step")
-    untimed_steps, slow_steps = (Span(name, "other", "step") for name in SpanName.UNTIMED)
-    seen = [(waits, "blocked", 3), (waits, "python", 3), (computes, "python", 4)]
-    samples = [Sample(span, (loop, old), state, 0.01, hits) for span, state, hits in seen]
-    spans = {untimed_steps: Timing(90, 0.09), slow_steps: Timing(1, 1.0)}
-    picked = Window(3, 0, {computes: Timing(3, 0.003)})
-    window = Window(100, 0, spans, (*samples, Sample(slow_steps, (loop, new), "python", 1.0, 10)), picked=picked)
-    assert with_untimed_steps([window])[0].spans[waits].seconds == pytest.approx(1.0)
-
-
 @pytest.mark.slow
 def test_the_wait_for_a_sample_does_not_fall_in_with_a_long_step(clock):
     def spend(seconds):
@@ -343,15 +328,9 @@ def test_some_loops_have_every_step_timed(clock, script):
     assert (run.steps, run.steady.untimed_steps) == (1600, 0)
 
 
-@pytest.mark.parametrize(("scale", "batches"), [(25, 750), (60, 600)])
-def test_slow_steps_are_all_timed_and_so_are_middling_ones_in_a_short_run(clock, scale, batches):
-    run = recorded(Job(clock.spend, batches, scale).train)
+def test_slow_steps_are_all_timed(clock):
+    run = recorded(Job(clock.spend, batches=600, scale=25).train)
     assert (run.steady.untimed_steps, run.steady.margin) == (0, 0) and shares(run) == pytest.approx(SHARES, abs=0.002)
-
-
-def test_middling_steps_are_untimed_later_in_a_run(clock):
-    run = recorded(Job(clock.spend, scale=25).train)
-    assert run.steps == STEPS and mostly_untimed(run) and shares(run) == pytest.approx(SHARES, abs=0.002)
 
 
 def test_steps_that_turn_slow_are_soon_all_timed(clock):

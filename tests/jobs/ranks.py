@@ -137,7 +137,7 @@ def search_needed():
 def fast(each_step=lambda _: None, steps=1200):
     """Most of these steps are untimed, however busy the machine is."""
     model = DistributedDataParallel(nn.Sequential(nn.BatchNorm1d(8), Network(work_s=0)))
-    with mock.patch.multiple(untimed, _FAST_STEP_S=1.0, _LONGEST_STEP_S=1.0):
+    with mock.patch.object(untimed, "_LONGEST_STEP_S", 1.0):
         train(model, each_step, steps=steps)
 
 

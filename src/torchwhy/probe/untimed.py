@@ -17,12 +17,8 @@ from .records import WINDOW_SHARE_OF_RUN
 from .timeline import Span
 from .windows import Windows
 
-# Timing a step costs 0.1 to 0.3 ms, the more as its work empties the caches. That is 0.5% of the longest here.
-_LONGEST_STEP_S = 0.05
-# Steps above the fast ones give few picks. So they are all timed in a short run, and later have longer gaps.
-_FAST_STEP_S = 0.012
-_SHORT_RUN_S = 20.0
-_GAP_IN_LONGER_STEPS = 80
+# Timing a step costs 0.1 to 0.3 ms. Longer ones give too few picks to follow a change in the job, so they pay that.
+_LONGEST_STEP_S = 0.012
 # Every step is timed until so many in a row have had one backward pass each, and for so long.
 _REGULAR_STEPS = 300
 _FIRST_S = 1.0
@@ -129,11 +125,10 @@ class UntimedSteps:
         if not self._has_picks:  # So that a run which is killed has some on file.
             self.windows.cut_due = 0.0
         picks.end_burst(not self._has_picks, self.may_pass)
-        run_s = now - self.windows.training_started
-        longest_s = _FAST_STEP_S if run_s < _SHORT_RUN_S else _LONGEST_STEP_S
-        self._wanted, self._has_picks = 0, 0 < picks.typical_s < longest_s
+        self._wanted, self._has_picks = 0, 0 < picks.typical_s < _LONGEST_STEP_S
         if self._has_picks:
-            self.left = self._random.randint(1, round(2 * _mean_gap(picks.typical_s, run_s)))
+            gap_s = max(_SHORTEST_GAP_S, WINDOW_SHARE_OF_RUN * (now - self.windows.training_started))
+            self.left = self._random.randint(1, round(2 * min(gap_s, _LONGEST_GAP_S) / picks.typical_s))
             self._awaits_sample, self.due = False, self._is_allowed()
         else:
             self._time_all_until, self.look_at = now + 10 * _FIRST_S, loop.steps + _STEPS_BETWEEN_LOOKS
@@ -203,10 +198,3 @@ class UntimedSteps:
         self._wait = min(2 * self._wait + 1, _LONGEST_WAIT_STEPS) if is_vain else 0
         self.look_at = loop.steps + self._wait
         self._wanted = _BURST if to_pick else 0
-
-
-def _mean_gap(step_s: float, run_s: float) -> float:
-    """In steps, from one burst to the next."""
-    if step_s > _FAST_STEP_S:
-        return _GAP_IN_LONGER_STEPS
-    return min(max(_SHORTEST_GAP_S, WINDOW_SHARE_OF_RUN * run_s), _LONGEST_GAP_S) / step_s
