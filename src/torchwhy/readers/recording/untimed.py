@@ -1,7 +1,8 @@
 """Share out the time of untimed steps, so that nothing after the reader has to know of them.
 
-Their usual time is split as that of the steps which were picked and timed meanwhile. A slow one is split by its
-samples, each of which goes to the span that such a stack had in timed steps. No window's total changes.
+Their usual time is split as that of the steps which were picked and timed meanwhile. Slow ones, and any that are unlike
+those picks, are split by their samples, each of which goes to the span that such a stack had in timed steps. No
+window's total changes.
 """
 
 from collections import Counter, defaultdict
@@ -20,6 +21,10 @@ _PICKED_STEPS = 24
 _SLOW_SAMPLES = 8
 # That of a share about which nothing is known.
 _MOST_VARIANCE = 0.25
+# Steps whose mean lengths differ by more than this factor, and by more than timers add to one, may do different work.
+_UNLIKE = 1.3
+_COST_OF_TIMERS_S = 0.0003
+_STEPS_FOR_A_MEAN = 16
 
 Shares = Mapping[Span, float]
 
@@ -30,13 +35,17 @@ class _Split(NamedTuple):
     """By phase, of the seconds that are shared out, for each of those seconds."""
     calls: Shares
     """In a step."""
+    step_s: float | None = None
+    """The mean length of the picked steps."""
 
 
 def with_untimed_steps(windows: list[Window]) -> list[Window]:
     if not any(window.picked for window in windows):
         return windows
     places = _Places(windows)
-    splits = zip(windows, _by_picks(windows), _by_samples(windows, places), strict=True)
+    by_picks = list(_by_picks(windows))
+    windows = list(map(_left_to_samples_if_unlike, windows, by_picks))
+    splits = zip(windows, by_picks, _by_samples(windows, places), strict=True)
     return [_shared_out(window, usual, slow, places) if usual else window for window, usual, slow in splits]
 
 
@@ -50,6 +59,30 @@ def _is_slow(span: Span) -> bool:
 
 def _seconds(windows: Sequence[Window], wanted: Callable[[Span], bool]) -> float:
     return sum(time.seconds for window in windows for span, time in window.spans.items() if wanted(span))
+
+
+def _usual_step_s(*windows: Window) -> float | None:
+    steps = sum(time.calls for window in windows for span, time in window.spans.items() if _is_usual(span))
+    return _seconds(windows, _is_usual) / steps if steps >= _STEPS_FOR_A_MEAN else None
+
+
+def _are_unlike(step_s: float | None, other_s: float | None) -> bool:
+    if step_s is None or other_s is None:
+        return False
+    return max(step_s, other_s) > _UNLIKE * min(step_s, other_s) + _COST_OF_TIMERS_S
+
+
+def _left_to_samples_if_unlike(window: Window, picks: _Split | None) -> Window:
+    """The job may have changed since the picks, or they may have missed its longer steps."""
+    if picks is None or not _are_unlike(_usual_step_s(window), picks.step_s):
+        return window
+    usual = next(filter(_is_usual, window.spans))
+    parent = usual.parent or Span(SpanName.REST_OF_STEP, usual.phase, usual.scope)
+    slow = Span(SpanName.SLOW_UNTIMED_STEPS, usual.phase, usual.scope, parent)
+    time, before = window.spans[usual], window.spans.get(slow, Timing(0, 0.0))
+    spans = {**window.spans, usual: Timing(time.calls, 0.0), slow: Timing(before.calls, before.seconds + time.seconds)}
+    samples = tuple(one._replace(span=slow) if one.span == usual else one for one in window.samples)
+    return replace(window, spans=spans, samples=samples)
 
 
 class _Node:
@@ -106,12 +139,21 @@ class _Places:
 
 
 def _pools(windows: Sequence[Window], count: Callable[[Window], int], enough: int) -> Iterator[list[Window]]:
-    """A window in which every step was timed ends a pool, since another model may follow."""
-    pool, so_far = [], 0
+    """A window in which every step was timed ends a pool, since another model may follow.
+
+    One in which the pace changed stands alone, since its picks may be from before that.
+    """
+    pool: list[Window] = []
+    so_far, pace_s = 0, None
     for window in windows:
+        step_s = _usual_step_s(window)
+        has_changed, pace_s = _are_unlike(step_s, pace_s), step_s or pace_s
+        if pool and has_changed:
+            yield pool
+            pool, so_far = [], 0
         pool.append(window)
         so_far += count(window)
-        if so_far >= enough or not (window.picked or any(map(_is_usual, window.spans))):
+        if has_changed or so_far >= enough or not (window.picked or any(map(_is_usual, window.spans))):
             yield pool
             pool, so_far = [], 0
     if pool:
@@ -119,15 +161,12 @@ def _pools(windows: Sequence[Window], count: Callable[[Window], int], enough: in
 
 
 def _by_picks(windows: Sequence[Window]) -> Iterator[_Split | None]:
-    """How much the shares differ from one pool to the next shows how far each may be out."""
     pools = list(_pools(windows, lambda window: window.picked.steps if window.picked else 0, _PICKED_STEPS))
     picks = [[window.picked for window in pool if window.picked] for pool in pools]
     totals = [span_totals(picked) for picked in picks]
     shares = [_as_shares({span: time.seconds for span, time in one.items()}) for one in totals]
-    phases = [by_phase((span.phase, share) for span, share in one.items()) for one in shares if one]
     steps = [sum(one.steps for one in picked) for picked in picks]
-    changes = [(name, (new.get(name, 0) - old[name]) ** 2) for old, new in pairwise(phases) for name in old]
-    spread = {name: total / 2 / (len(phases) - 1) for name, total in summed(changes).items()}
+    spread = _spread([(_usual_step_s(*pool), one) for pool, one in zip(pools, shares, strict=True) if one])
     latest = next((at for at, one in enumerate(shares) if one), None)
     for at, pool in enumerate(pools):
         latest = at if shares[at] else latest
@@ -136,8 +175,17 @@ def _by_picks(windows: Sequence[Window]) -> Iterator[_Split | None]:
             variance = spread or _variance_of_shares(shares[latest], steps[latest])
             seconds, calls = _seconds(pool, _is_usual), totals[latest].items()
             variance = {phase: value * seconds for phase, value in variance.items()}
-            split = _Split(shares[latest], variance, {span: time.calls / steps[latest] for span, time in calls})
+            in_a_step = {span: time.calls / steps[latest] for span, time in calls}
+            split = _Split(shares[latest], variance, in_a_step, sum(time.seconds for _, time in calls) / steps[latest])
         yield from [split] * len(pool)
+
+
+def _spread(pools: Sequence[tuple[float | None, Shares]]) -> dict[str, float]:
+    """How much the shares differ from one pool to the next, at the same pace, shows how far each may be out."""
+    phases = [(step_s, by_phase((span.phase, share) for span, share in one.items())) for step_s, one in pools]
+    pairs = [(old, new) for (old_s, old), (new_s, new) in pairwise(phases) if not _are_unlike(old_s, new_s)]
+    changes = summed((name, (new.get(name, 0) - old[name]) ** 2) for old, new in pairs for name in old)
+    return {name: total / 2 / len(pairs) for name, total in changes.items()}
 
 
 def _by_samples(windows: Sequence[Window], places: _Places) -> Iterator[_Split]:
@@ -158,8 +206,10 @@ def _as_shares(seconds: Shares) -> Shares:
 
 
 def _variance_of_shares(shares: Shares, draws: int) -> dict[str, float]:
+    """With a draw added for and against each phase, or a few that agree would pass for certainty."""
     phases = by_phase((span.phase, share) for span, share in shares.items())
-    return {phase: max(0.0, share * (1 - share)) / max(1, draws) for phase, share in phases.items()}
+    likely = {phase: (share * draws + 1) / (draws + 2) for phase, share in phases.items()}
+    return {phase: share * (1 - share) / max(1, draws) for phase, share in likely.items()}
 
 
 def _shared_out(window: Window, usual: _Split, slow: _Split, places: _Places) -> Window:

@@ -8,6 +8,7 @@ from ...model import Finding, Run, Steady
 from ...model.callers import from_outside
 from ...model.code import Code
 from ...model.fix import Advice, EditSource
+from ...probe.schema import Scope
 from ..catalogue import all_rules
 from ..describing import described
 from ..rule import Claim, Evidence, Rule, Turn
@@ -94,6 +95,8 @@ def _priced(rule: Rule, claim: Claim, steady: Steady, evidence: Evidence) -> Fin
     if claim.unpriced:
         return claim.as_finding(rule.cause, "suspected", evidence.framework) if share >= rule.least_share else None
     if claim.part * share < rule.least_share or (rule.sampled and sum(piece.hits for piece in counted) < FEWEST_HITS):
+        return None
+    if share < steady.margin and any(piece.span.scope == Scope.STEP for piece in counted):  # It may be none at all.
         return None
     certain = is_certain(rule, claim, evidence.run)
     return replace(
