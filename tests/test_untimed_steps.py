@@ -96,6 +96,11 @@ def test_a_loop_that_asks_for_the_loaders_length_in_each_step(clock):
     assert mostly_untimed(recorded(lambda: job.train(lambda _: len(job.loader))))
 
 
+def test_a_loop_that_calls_train_in_each_step(clock):
+    job = Job(clock.spend, batches=2000)
+    assert mostly_untimed(recorded(lambda: job.train(lambda _: job.model.train())))
+
+
 def test_an_error_in_the_backward_pass_has_no_frame_of_torchwhys(clock):
     def fail(_):
         if is_untimed() and Session.active.recorder.untimed.left > 5:

@@ -21,7 +21,7 @@ from .facts import JobFacts
 from .inspector import Inspector
 from .loaders import LoaderHooks
 from .no_grad import NoGradHooks
-from .patching import Hooks, Patcher, close_span, is_a_hook, span_opener, step_hook
+from .patching import RUNS_UNTIMED, Hooks, Patcher, close_span, is_a_hook, span_opener, step_hook
 from .saves import Save, SaveTimer
 from .step_watcher import StepWatcher
 from .untraceable import UntraceableHooks
@@ -89,7 +89,7 @@ class TorchHooks(Hooks):
                 patcher.time(loop, torch.nn.utils.clip_grad, name, name, Phase.OPTIMIZER)
                 patcher.alias(torch.nn.utils, torch.nn.utils.clip_grad, name)
         self._train_code = torch.nn.Module.train.__code__
-        patcher.around(torch.nn.Module, "train", self._set_mode)
+        patcher.around(torch.nn.Module, "train", self._set_mode, passes=RUNS_UNTIMED)
         with patcher.feature("its timing of torch.save"):
             patcher.around(torch.serialization, "save", self._begin_save, self._saves.end)
             patcher.alias(torch, torch.serialization, "save")
@@ -314,9 +314,12 @@ class TorchHooks(Hooks):
     def _set_mode(self, args: tuple[Any, ...]) -> None:
         loop = self._loop
         # `train` calls itself for each submodule; the caller is two frames above this one.
-        outermost = sys._getframe(2).f_code is not self._train_code
-        if outermost and loop.thread == get_ident() and loop.timeline.current.in_script:
-            training = bool(plain(args[1])) if len(args) > 1 else True
+        if sys._getframe(2).f_code is self._train_code or loop.thread != get_ident():
+            return
+        training = bool(plain(args[1])) if len(args) > 1 else True
+        if not training:  # Many a loop calls `train()` in each step, and that alone changes nothing.
+            self._untimed.interrupt()
+        if loop.timeline.current.in_script:
             loop.plain.set_mode(id(args[0]), training)
             if not (training or loop.steps):
                 self.no_grad.model_calls.follow(args[0])
