@@ -123,6 +123,19 @@ def test_evaluation_keeps_its_own_data_and_forward(job, style):
     assert run.result.steady.step_s == pytest.approx(1111)
 
 
+@pytest.mark.parametrize(("plotting", "rounds"), [(0, 3), (5000, 2)])
+def test_long_work_after_the_last_eval_is_not_validation(job, clock, plotting, rounds):
+    with torchwhy.record() as run:
+        for _ in range(3):
+            job.model.train()
+            for batch in job.loader(4):
+                job.step(batch)
+            job.model.eval()
+            clock.spend(50)
+        clock.spend(plotting)
+    assert run.result.phases["validation"] == pytest.approx(rounds * 50)
+
+
 def test_one_validation_batch_in_mid_epoch(job):
     with torchwhy.record() as run:
         for index, batch in enumerate(job.loader(6)):

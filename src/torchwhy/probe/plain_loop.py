@@ -21,6 +21,7 @@ _MOST_OPEN_PASSES = 8
 # A batch may be used for several updates. If the first is used for more than this, the loader is not setting the pace.
 _MOST_REPEATS_OF_FIRST_BATCH = 64
 _MOST_EVALUATIONS_KEPT = 100
+_LAST_EVALUATION_OVER_LONGEST = 2
 
 # By section, and a batch's shapes under "batch".
 Facts = Dict[str, Dict[str, Any]]
@@ -391,7 +392,9 @@ class PlainLoop:
             if loader_pass.body is last and (loader_pass.trained or loader_pass.unused_batches == 1):
                 loader_pass.body.move_into(self.loose)
             self._place_unused(loader_pass)
-        if self._evaluating in self._evaluated:
+        # One that is far longer than any before it holds the rest of the script too.
+        longest_s = max((seconds for _, seconds in self.evaluations), default=0.0)
+        if self._evaluating in self._evaluated and self.loose.seconds[0] <= _LAST_EVALUATION_OVER_LONGEST * longest_s:
             self._count_evaluation(self.loose.seconds[0])
             self.loose.move_into(self._validation)
         end_training()
