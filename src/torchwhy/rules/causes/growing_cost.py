@@ -14,15 +14,16 @@ from typing import NamedTuple
 
 from ...analysis.account import value_words
 from ...analysis.inside import LineWork
-from ...analysis.ledger import Slice
+from ...analysis.ledger import Slice, state_share
 from ...analysis.trend import thirds
 from ...analysis.verdict import typical_step_s
 from ...analysis.warmup import by_stage
 from ...analysis.waste import copy_in, growth_in, largest_read
 from ...model import Frame, Stage, Tensors, Window
-from ...model.fix import Advice, EditSource, Fix
+from ...model.fix import Advice, EditSource, Fix, Option
 from ...model.inspection import Value
 from ...model.units import dimensions, duration
+from ...probe.records import NATIVE
 from ...probe.schema import Phase, Scope, Work
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
@@ -30,6 +31,11 @@ _GROWTH_BEYOND_DRIFT = 1.6
 _LEAST_SHARE_OF_LATE_STEP = 0.2
 _TITLE = "Steps get slower as the run goes on"
 _FIX = Advice("Look for a history or a graph that is added to on every step and then gone through, and bound it.")
+# The probe does not see activations or gradients, so only an experiment can tell.
+_OR_SUBNORMALS = Advice(
+    f"{_FIX.words} If there is none, values may be shrinking to subnormal floats: try torch.set_flush_denormal(True).",
+    trials=(Option("flush_denormal", True),),
+)
 _DETACH = EditSource("Call detach() on the state or the running total that is carried over, and drop retain_graph.")
 _COPY_LESS = EditSource("It copies more in each step. Copy only the part that is used, or leave the copy out.")
 _READ_LESS = EditSource("If it goes through data that piles up, look only at what is new, or seldom, or switch it off.")
@@ -112,7 +118,14 @@ def check(evidence: Evidence) -> Claims:
             text += f" That is within stage {worst.stage + 1:,}. It grew in {len(stages):,} of the {count:,} stages."
         part = min(1.0, above_early_s / (evidence.step_s(pieces) or math.inf))
         what, fix = _what_grows(evidence, phase, line)
+        if fix is _FIX and _is_a_cpus_arithmetic(evidence, phase):
+            fix = _OR_SUBNORMALS
         yield Claim(_TITLE, text + what, fix, evidence.code.locate(line), pieces, part=part, key=phase)
+
+
+def _is_a_cpus_arithmetic(evidence: Evidence, phase: str) -> bool:
+    in_the_model = phase in (Phase.FORWARD, Phase.BACKWARD) and not evidence.run.on_accelerator
+    return in_the_model and state_share(evidence.in_phase(phase), NATIVE) > 0.5
 
 
 def _walked(evidence: Evidence, work: LineWork) -> Value | None:
