@@ -27,3 +27,9 @@ def test_a_decorators_wrapper_is_not_given_as_the_callee(uses, name):
 
 def test_an_operator_that_reads_as_a_word_has_brackets():
     assert words(operators=(operator("to", (64, 8)),)).startswith("does to() on 64 × 8")
+
+
+@pytest.mark.parametrize(("values", "which"), [(4 * 512, ""), (2 * 512 + 2 * 128, ", one of them")])
+def test_a_shape_is_given_for_all_the_calls_only_if_they_were_alike(values, which):
+    calls = operator("tanh", (64, 8), calls=4)._replace(values=values)
+    assert words(operators=(calls,)).startswith(f"does 4 calls of tanh{which} on 64 × 8")

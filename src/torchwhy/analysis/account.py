@@ -134,7 +134,7 @@ def _computing(work: LineWork, step_s: float | None) -> str:
     if sum(one.product_s for one in operators) >= _MOSTLY_PRODUCTS * total_s:
         first = max(forward or operators, key=lambda one: one.product_s)
         operands = " by ".join(map(dimensions, first.shapes[:2])) or f"up to {dimensions(first.largest)}"
-        words = f"does {_counted(first, work)} of {operands}{dtype} values"
+        words = f"does {_counted(first, work)}{_which(first, work)} of {operands}{dtype} values"
         achieved, best = rate(work, step_s), work.inspection.best_rate
         if achieved and best:
             words += f", at {achieved / 1e9:,.0f} GFLOP/s, {percent(achieved / best)} of this CPU's float32 rate"
@@ -144,7 +144,7 @@ def _computing(work: LineWork, step_s: float | None) -> str:
     if calls >= _MANY_OPERATORS * work.runs and first.seconds < total_s / 2:
         words = f"does {counted(calls, 'operation')} in all, above all {_operator(first)}{on}"
     else:
-        words = f"does {_counted(first, work)}{on}"
+        words = f"does {_counted(first, work)}{on and _which(first, work)}{on}"
     return ", ".join([words, *_beyond(work, first, total_s)])
 
 
@@ -160,6 +160,12 @@ def _beyond(work: LineWork, first: Operator, total_s: float) -> Iterator[str]:
 def _counted(operator: Operator, work: LineWork) -> str:
     several = operator.calls > _SEVERAL * work.runs
     return f"{counted(operator.calls, 'call')} of {_operator(operator)}" if several else _operator(operator)
+
+
+def _which(operator: Operator, work: LineWork) -> str:
+    """One call's shapes are known. The sum of the sizes shows whether the others' were alike."""
+    differ = operator.values < 0.9 * operator.calls * math.prod(operator.largest)
+    return ", one of them" if differ and operator.calls > _SEVERAL * work.runs else ""
 
 
 def _operator(operator: Operator) -> str:
