@@ -1,5 +1,7 @@
 """Each kind of waste in a real job, beside the code that resembles it and is sound."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -101,6 +103,35 @@ def test_discarded_work_in_outputs_that_are_ignored():
 
     assert "94% get a gradient of zero" in first(run_steps(masked, head), "discarded-work", "head(states)")
     assert "discarded-work" not in causes(run_steps(pooled, head))
+
+
+class Layer(nn.Linear):
+    def forward(self, inputs):
+        return F.linear(inputs, self.weight)
+
+
+def test_outputs_that_a_cheap_layer_wastes_are_not_priced_by_a_costly_one_of_its_class():
+    costly, cheap, states = Layer(512, 512), Layer(512, 4), torch.randn(600, 512)
+
+    def loss():
+        hidden = costly(states)
+        return hidden.square().mean() + cheap(hidden)[:16].sum()
+
+    assert "discarded-work" not in causes(run_steps(loss, nn.ModuleList([costly, cheap])))
+
+
+def test_work_that_one_caller_repeats_is_not_priced_by_what_another_asks_of_the_same_line():
+    frozen, head, fixed = Layer(512, 512).requires_grad_(False), nn.Linear(512, 1), torch.randn(600, 512)
+    batches = itertools.cycle(torch.randn(7, 400, 512))
+
+    def loss():
+        anchors = frozen(fixed)
+        features = frozen(next(batches))
+        return head(features[:8] - anchors[:8]).sum()
+
+    run = run_steps(loss, head)
+    first(run, "repeated-work", "anchors = frozen(fixed)")
+    assert causes(run) == ["repeated-work"]
 
 
 def encoder():

@@ -26,6 +26,19 @@ class LineWork:
         last = max(line.last_line for line in self.own)
         return [(self.frame.file, line) for line in range(self.frame.line, last + 1)]
 
+    def callers_in(self, stack: Sequence[Frame]) -> tuple["LineWork", ...] | None:
+        """The statements by which a stack comes to this one, if it does."""
+        depth = next((at for at, frame in enumerate(stack) if (frame.file, frame.line) in self.places), None)
+        return None if depth is None else tuple(filter(None, map(self._inside.at, stack[:depth])))
+
+    @cached_property
+    def paths(self) -> dict[object, "LineWork"]:
+        """This statement as each chain of callers has it. A layer's line can do quite different work for each."""
+        found: dict[object, list[Line]] = defaultdict(list)
+        for line in self.own:
+            found[self.callers_in(line.stack)].append(line)
+        return {callers: LineWork(self._inside, self.inspection, lines) for callers, lines in found.items()}
+
     @property
     def runs(self) -> float:
         """A comprehension is a function of its own on the same line, whose runs are the ones that count."""

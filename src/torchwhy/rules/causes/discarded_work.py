@@ -173,8 +173,9 @@ def _outputs(evidence: Evidence, steps: Inspection) -> Claims:
     work = _covering_line(evidence, lines, prefers_call=False)
     if work is None:
         return
-    places = {(line.frame.file, number) for line in lines for number in range(line.frame.line, line.last_line + 1)}
-    pieces = evidence.where(lambda piece: any((one.file, one.line) in places for one in piece.forward_stack))
+    statements = filter(None, dict.fromkeys(evidence.inside.at(line.frame) for line in lines))
+    found = (evidence.under_paths(one, is_sound=lambda path: lines.keys().isdisjoint(path.own)) for one in statements)
+    pieces = list(dict.fromkeys(piece for some in found for piece in some))
     zero = min(1.0, sum(lines.values()) / sum(map(products_s, lines)))
     largest = max(
         (one.shapes[0] for line in lines for one in line.operators if one.backward and one.shapes), key=math.prod

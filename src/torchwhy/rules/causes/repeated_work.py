@@ -49,7 +49,8 @@ def _claim(evidence: Evidence, work: LineWork, repeat: Repeat) -> Claim:
     if any(line.backward_s for line in work.all_lines):
         fix = "Compute it once in each step, outside the loop, and reuse the result."
     at, key = evidence.code.locate(work.frame), evidence.code.line_key(work.frame)
-    return Claim(title, text, EditSource(fix), at, evidence.under(work), key=key, says_what_it_does=True)
+    pieces = evidence.under_paths(work, is_sound=lambda path: path.looks.times > 1 and not repeat_in(path))
+    return Claim(title, text, EditSource(fix), at, pieces, key=key, says_what_it_does=True)
 
 
 def _expanded(evidence: Evidence, works: list[LineWork]) -> Claims:

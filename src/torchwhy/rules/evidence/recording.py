@@ -80,6 +80,11 @@ class Evidence:
             one for one in self._of_lines() if any((frame.file, frame.line) in places for frame in one.forward_stack)
         ]
 
+    def under_paths(self, work: LineWork, is_sound: Callable[[LineWork], object]) -> list[Slice]:
+        """As `under`, without the callers for which the line is sound."""
+        sound = {callers for callers, path in work.paths.items() if is_sound(path)}
+        return [one for one in self.under(work) if not sound or work.callers_in(one.forward_stack) not in sound]
+
     def at_line(self, work: LineWork) -> list[Slice]:
         """Without the time of the user's lines that it calls."""
         innermost = ((piece, piece.at_its_maker().own_frame) for piece in self._of_lines())
