@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from built import recorded, spend
-from built_parts import DATA, FETCH
+from built_parts import BACKWARD, DATA, FETCH, FORWARD, SAVE
 from helpers import causes
 
 from torchwhy.model import Frame, Sample, Span, Timing, Window
@@ -48,15 +48,32 @@ def test_a_change_of_pace_is_in_its_own_phase_from_the_window_where_it_came(befo
     assert [one.untimed_steps for one in shared] == [300] * 7
 
 
-def rough(data_ms, margin):
+def test_untimed_steps_are_never_given_to_a_validation_that_has_their_stacks():
+    validation = Span("evaluation", "validation", "evaluation")
+    changed = steps_of(10, 1)
+    alike = tuple(one._replace(span=validation, hits=100) for one in changed.samples[:2])
+    evaluated = Window(0, 0, {validation: Timing(1, 2.0)}, alike)
+    shared = with_untimed_steps([steps_of(1, 1), evaluated, changed])
+    assert [one.phases().get("validation") for one in shared] == [None, 2.0, None]
+    assert {span.phase for span in shared[-1].estimated} == {"data", "forward"}
+
+
+def rough(data_ms, margin, *more):
     """A step of 100 ms, with so much doubt about its shares."""
-    run = recorded(spend(DATA, data_ms, "for batch in loader:", FETCH))
+    run = recorded(spend(DATA, data_ms, "for batch in loader:", FETCH), *more)
     variance = {"data": (margin * 4 / 2) ** 2}  # The steady steps take 4 s, and a margin is about two errors.
-    return diagnose(replace(run, windows=(*run.windows[:-1], replace(run.windows[-1], variance=variance))))
+    last = replace(run.windows[-1], variance=variance, estimated=frozenset([DATA, FORWARD, BACKWARD]))
+    return diagnose(replace(run, windows=(*run.windows[:-1], last)))
 
 
 def test_a_share_within_its_margin_is_no_finding():
     assert causes(rough(30, margin=0.2)) == ["slow-input"] and causes(rough(30, margin=0.4)) == []
+
+
+def test_time_that_was_measured_exactly_has_no_margin():
+    saving = rough(30, 0.4, spend(SAVE, 25, "torch.save(state, path)"))
+    assert causes(saving) == ["checkpointing"]
+    assert "checkpoint" in {one.phase for one in with_change(saving, rough(30, 0.4)).recent.shifts}
 
 
 @pytest.mark.parametrize(("margin", "phases", "new"), [(0.0, {"data"}, ("slow-input",)), (0.05, set(), ())])

@@ -132,6 +132,8 @@ class Window:
     """The timed steps that stand for the untimed."""
     variance: Mapping[str, float] = field(default_factory=dict)
     """By phase, of its estimated seconds."""
+    estimated: frozenset[Span] = frozenset()
+    """The spans that were given a share of untimed steps. The others' times are exact."""
 
     def on_host(self) -> "Window":
         if self.host_spans is None:

@@ -45,9 +45,11 @@ def _shifts(run: Run, earlier: Run, comparison: Comparison) -> Iterator[Shift]:
     # The step's length is exact. Where that has not moved, an estimate that has is most likely chance.
     margin_s *= 2 if comparison.verdict == "inconclusive" else 1
     parts = dict(comparison.phases)
+    estimated = {span.phase for one in (run, earlier) for window in one.windows for span in window.estimated}
     for phase in now.keys() | before.keys():
         gap_s = now.get(phase, 0.0) - before.get(phase, 0.0)
-        if abs(gap_s) >= max(margin_s, _LEAST_SHIFT * sum(now.values()), _LEAST_SHIFT * sum(before.values())):
+        doubt_s = margin_s if phase in estimated else 0.0
+        if abs(gap_s) >= max(doubt_s, _LEAST_SHIFT * sum(now.values()), _LEAST_SHIFT * sum(before.values())):
             yield Shift(phase, before.get(phase, 0.0), now.get(phase, 0.0), _line(parts.get(phase), gap_s))
 
 

@@ -52,6 +52,7 @@ def _as_one(group: Sequence[Window]) -> Window:
         untimed_steps=sum(window.untimed_steps for window in group),
         stretches=sum(window.stretches for window in group),
         variance=summed(item for window in group for item in window.variance.items()),
+        estimated=frozenset(span for window in group for span in window.estimated),
         spans=span_totals(group),
         samples=_added_up(sample for window in group for sample in window.samples),
         counters=group[-1].counters,

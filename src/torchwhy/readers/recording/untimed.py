@@ -93,7 +93,7 @@ class _Node:
 
 
 class _Places:
-    """Which span a stack is in."""
+    """Which span of a step a stack is in. Validation may have the same stacks, but is never in an untimed step."""
 
     def __init__(self, windows: Sequence[Window]) -> None:
         self._root = _Node()
@@ -101,7 +101,7 @@ class _Places:
         self._found: dict[tuple[int, bool], Span | None] = {}
         stacks, hits = {}, Counter[tuple[int, Span, bool]]()
         for sample in (sample for window in windows for sample in window.samples):
-            if sample.span.name not in SpanName.UNTIMED and sample.span.scope not in (Scope.STARTUP, Scope.SHUTDOWN):
+            if sample.span.name not in SpanName.UNTIMED and sample.span.scope == Scope.STEP:
                 stacks[id(sample.stack)] = sample.stack
                 hits[id(sample.stack), sample.span, sample.state == BLOCKED] += sample.hits
         for (stack, span, blocked), count in hits.items():
@@ -131,8 +131,7 @@ class _Places:
         """For a sample in any span. One that is in a usual step and has no place is left out."""
         span = sample.span
         if _is_usual(span):
-            found = self.of(sample)
-            return found if found and found.scope == Scope.STEP else None
+            return self.of(sample)
         if _is_slow(span):
             return self.of(sample) or span.parent
         return span.parent if span.name == SpanName.SLOW_UNTIMED_STEPS else span
@@ -217,9 +216,12 @@ def _shared_out(window: Window, usual: _Split, slow: _Split, places: _Places) ->
         return window
     seconds: list[tuple[Span, float]] = []
     variance: list[tuple[str, float]] = []
+    estimated: set[Span] = set()
     for span, time in window.spans.items():
         if split := usual if _is_usual(span) else slow if _is_slow(span) else None:
-            seconds += [(target, share * time.seconds) for target, share in (split.shares or usual.shares).items()]
+            shares = split.shares or usual.shares
+            seconds += [(target, share * time.seconds) for target, share in shares.items()]
+            estimated.update(shares)
             variance += [(phase, value * time.seconds) for phase, value in split.variance.items()]
         else:  # What a slow step took may have turned out to come between epochs, or after the last.
             seconds.append(((span.name == SpanName.SLOW_UNTIMED_STEPS and span.parent) or span, time.seconds))
@@ -235,4 +237,5 @@ def _shared_out(window: Window, usual: _Split, slow: _Split, places: _Places) ->
         samples=tuple(one if span is one.span else one._replace(span=span) for span, one in placed if span),
         untimed_steps=sum(time.calls for span, time in window.spans.items() if _is_usual(span)),
         variance=summed(variance),
+        estimated=frozenset(estimated),
     )

@@ -8,7 +8,6 @@ from ...model import Finding, Run, Steady
 from ...model.callers import from_outside
 from ...model.code import Code
 from ...model.fix import Advice, EditSource
-from ...probe.schema import Scope
 from ..catalogue import all_rules
 from ..describing import described
 from ..rule import Claim, Evidence, Rule, Turn
@@ -96,7 +95,7 @@ def _priced(rule: Rule, claim: Claim, steady: Steady, evidence: Evidence) -> Fin
         return claim.as_finding(rule.cause, "suspected", evidence.framework) if share >= rule.least_share else None
     if claim.part * share < rule.least_share or (rule.sampled and sum(piece.hits for piece in counted) < FEWEST_HITS):
         return None
-    if share < steady.margin and any(piece.span.scope == Scope.STEP for piece in counted):  # It may be none at all.
+    if share < steady.margin and _is_estimated(counted, evidence.run):  # It may be none at all.
         return None
     certain = is_certain(rule, claim, evidence.run)
     return replace(
@@ -105,6 +104,11 @@ def _priced(rule: Rule, claim: Claim, steady: Steady, evidence: Evidence) -> Fin
         step_cost_s=None if rule.one_off else claim.part * seconds(counted) / steady.steps,
         share=claim.part * share,
     )
+
+
+def _is_estimated(slices: Sequence[Slice], run: Run) -> bool:
+    spans = {piece.span for piece in slices}
+    return any(not spans.isdisjoint(window.estimated) for window in run.windows)
 
 
 def _recurring_s(slices: Sequence[Slice], steady: Steady) -> float:
