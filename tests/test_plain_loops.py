@@ -136,6 +136,22 @@ def test_long_work_after_the_last_eval_is_not_validation(job, clock, plotting, r
     assert run.result.phases["validation"] == pytest.approx(rounds * 50)
 
 
+def test_a_last_round_that_computes_a_loss_is_validation_whatever_follows(job, clock):
+    with torchwhy.record() as run:
+        for _ in range(3):
+            job.model.train()
+            for batch in job.loader(4):
+                job.step(batch)
+            job.model.eval()
+            with torch.no_grad():
+                outputs = job.model(batch)
+                torch.nn.functional.mse_loss(outputs, outputs)
+                clock.spend(500)
+        clock.spend(50_000)
+    assert 3 * 500 <= run.result.phases["validation"] < 4 * 500
+    assert len(run.result.signs["evaluations"]) == 3
+
+
 def test_one_validation_batch_in_mid_epoch(job):
     with torchwhy.record() as run:
         for index, batch in enumerate(job.loader(6)):

@@ -166,7 +166,7 @@ class PlainLoop:
 
     def end_block(self, evaluates: bool) -> None:
         """What was set aside ran a model without gradients, and is no part of each step."""
-        if self._evaluating is not None:
+        if self._evaluating is not None and (self.in_pass or not evaluates):
             self.aside.close()
         elif evaluates:
             self._count_evaluation(self._timeline.clock() - self._timeline.since)
