@@ -29,7 +29,7 @@ def test_an_operator_that_reads_as_a_word_has_brackets():
     assert words(operators=(operator("to", (64, 8)),)).startswith("does to() on 64 × 8")
 
 
-@pytest.mark.parametrize(("values", "which"), [(4 * 512, ""), (2 * 512 + 2 * 128, ", one of them")])
-def test_a_shape_is_given_for_all_the_calls_only_if_they_were_alike(values, which):
-    calls = operator("tanh", (64, 8), calls=4)._replace(values=values)
+@pytest.mark.parametrize(("differ", "which"), [(False, ""), (True, ", one of them")])
+def test_a_shape_is_given_for_all_the_calls_only_if_they_were_alike(differ, which):
+    calls = operator("tanh", (64, 8), calls=4)._replace(shapes_differ=differ)
     assert words(operators=(calls,)).startswith(f"does 4 calls of tanh{which} on 64 × 8")

@@ -312,3 +312,14 @@ def test_an_entry_that_nothing_reads():
     """
     assert command("run", "-o", "run", write_script(script)).returncode == 0
     assert 'makes the entry "smoothed"' in first(torchwhy.load("run"), "slow-input", "np.sin(")
+
+
+@pytest.mark.parametrize(("inner", "which"), [(256, ""), (1024, ", one of them")])
+def test_two_layers_on_one_line_share_a_shape_only_if_both_have_it(inner, which):
+    up, down, states = nn.Linear(256, inner), nn.Linear(inner, 256), torch.randn(512, 256)
+
+    def loss():
+        return down(up(states)).sum()
+
+    run = run_steps(loss, nn.ModuleList([up, down]))
+    assert f"2 calls of linear{which} of 512 × " in " ".join(str(run).split())

@@ -163,9 +163,8 @@ def _counted(operator: Operator, work: LineWork) -> str:
 
 
 def _which(operator: Operator, work: LineWork) -> str:
-    """One call's shapes are known. The sum of the sizes shows whether the others' were alike."""
-    differ = operator.values < 0.9 * operator.calls * math.prod(operator.largest)
-    return ", one of them" if differ and operator.calls > _SEVERAL * work.runs else ""
+    """Only one call's shapes are kept."""
+    return ", one of them" if operator.shapes_differ and operator.calls > _SEVERAL * work.runs else ""
 
 
 def _operator(operator: Operator) -> str:

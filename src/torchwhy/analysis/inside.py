@@ -114,7 +114,9 @@ def merged(operators: Iterable[Operator]) -> list[Operator]:
     for one in sorted(operators, key=lambda one: -one.seconds):
         if (first := found.setdefault((one.name, one.backward), one)) is not one:
             names = ("calls", "seconds", "values", "flops", "product_s", "moved", "moving_s")
-            found[one.name, one.backward] = first._replace(**{n: getattr(first, n) + getattr(one, n) for n in names})
+            sums = {name: getattr(first, name) + getattr(one, name) for name in names}
+            differ = first.shapes_differ or one.shapes_differ or first.shapes != one.shapes
+            found[one.name, one.backward] = first._replace(**sums, shapes_differ=differ)
     return sorted(found.values(), key=lambda one: -one.seconds)
 
 

@@ -76,6 +76,8 @@ class Operator(NamedTuple):
     moved: float
     moving_s: float
     """In copying, joining and filling."""
+    shapes_differ: bool = False
+    """Whether another call was seen with other operands."""
 
     @property
     def shape(self) -> Shape:

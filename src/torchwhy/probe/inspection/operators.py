@@ -89,9 +89,9 @@ class Attribution:
             return
         operator = site.operator(event.name.replace(_NODE, "").rpartition("::")[2], backward)
         operator.add(self._parts(operator, event), seconds)
-        if seconds > operator.longest_s:
+        if seconds > operator.longest_s or operator.calls <= _SHORT_CALLS_READ:
             shapes = (event.first_inside() if is_node else event.pushed).shapes()
-            operator.longest_s, operator.shapes = seconds, [shape for shape in shapes if shape][:3]
+            operator.note_shapes([shape for shape in shapes if shape][:3], seconds)
 
     def _parts(self, operator: Operator, event: Event) -> Parts:
         short = event.seconds < _SHORT_S

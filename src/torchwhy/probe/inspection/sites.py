@@ -60,6 +60,7 @@ class Operator:
         self.calls = self.values = self.moved = self.flops = 0
         self.seconds = self.moving_s = self.product_s = self.longest_s = 0.0
         self.shapes: list[list[int]] = []
+        self.shapes_differ = False
         self.largest: list[int] = []
         self.inside: dict[str, float] = defaultdict(float)
         self.last_short: Parts | None = None
@@ -76,8 +77,14 @@ class Operator:
         for name, share in parts.kernels.items():
             self.inside[name] += share * seconds
 
+    def note_shapes(self, shapes: list[list[int]], seconds: float) -> None:
+        self.shapes_differ |= bool(self.shapes) and shapes != self.shapes
+        if seconds > self.longest_s:
+            self.longest_s, self.shapes = seconds, shapes
+
     def as_record(self) -> dict[str, Any]:
-        counts = {name: getattr(self, name) for name in ("calls", "values", "moved", "flops", "shapes", "largest")}
+        names = ("calls", "values", "moved", "flops", "shapes", "shapes_differ", "largest")
+        counts = {name: getattr(self, name) for name in names}
         times = {name: round(getattr(self, name), 7) for name in ("seconds", "moving_s", "product_s")}
         return {**counts, **times, "kernel": max(self.inside, key=self.inside.__getitem__, default="")}
 
