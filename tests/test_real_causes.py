@@ -131,7 +131,7 @@ def test_denormals():
     with torch.no_grad():
         model[1].weight.mul_(1e-38)
     run = train(model, optimizer=lambda weights, lr: torch.optim.SGD(weights, lr=0.0), seconds=0)
-    assert run.signs["subnormal.weights"] > 0.8
+    assert run.signs["subnormal.weights"] > 0.8 and not run.signs["subnormals_flushed"]
     assert run.signs["subnormal_slowdown"] > 0
     assert causes(altered(run, signs={"subnormal_slowdown": 20})) == ["denormals"]
 

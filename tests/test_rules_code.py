@@ -264,9 +264,13 @@ class TestGrowingCost:
         assert (row.early_s, row.late_s) == pytest.approx((0.010, 0.037))
         assert compare_pairs([(build(model_ms=10), run)] * 6).findings[0].cause == "growing-cost"
 
-    @pytest.mark.parametrize(("state", "changes"), [("native", ("flush_denormal=True",)), ("python", ())])
-    def test_arithmetic_that_slows_may_be_on_subnormals(self, state, changes):
-        run = build(spend(BACKWARD, lambda step: 1 + step, "loss.backward()", state=state), model_ms=10)
+    @pytest.mark.parametrize(
+        ("state", "flushed", "changes"),
+        [("native", False, ("flush_denormal=True",)), ("python", False, ()), ("native", True, ())],
+    )
+    def test_arithmetic_that_slows_may_be_on_subnormals(self, state, flushed, changes):
+        slowing = spend(BACKWARD, lambda step: 1 + step, "loss.backward()", state=state)
+        run = build(slowing, model_ms=10, signs={"subnormals_flushed": flushed})
         (finding,) = [one for one in run.findings if one.cause == "growing-cost"]
         assert finding.changes == changes and ("subnormal" in finding.fix) == bool(changes)
 

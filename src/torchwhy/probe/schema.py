@@ -136,6 +136,7 @@ class Observation:
     SUBNORMAL_SLOWDOWN = _number("subnormal_slowdown")  # How many times longer this processor takes over such floats.
     EVALUATIONS = "evaluations"  # For a plain loop's first rounds of evaluation, the steps before each and its seconds.
     SUBNORMAL_ROOT_SLOWDOWN = _number("subnormal_root_slowdown")  # For their square roots, as in "subnormal.squares".
+    SUBNORMALS_FLUSHED = "subnormals_flushed"  # Whether the training thread rounds them to zero.
     GC_FROZEN = "gc_frozen"  # Whether gc.freeze() has been called since the large imports.
     GC_THRESHOLD = _number("gc_threshold")
     RECOMPILE_REASON = "recompile_reason"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from bisect import bisect
 from collections import Counter
@@ -30,6 +31,11 @@ def note(recorder: Recorder, torch: Any, kind: str, tensors: Iterable[Any]) -> N
         # For any more roots, torch would start threads.
         facts[Observation.SUBNORMAL_ROOT_SLOWDOWN] = unseen(_slowdown, torch, torch.sqrt, 2048)
     recorder.note(Section.OBSERVATIONS, facts)
+
+
+def are_flushed() -> bool:
+    """On this thread. torch has no way to ask."""
+    return sys.float_info.min / 2 == 0
 
 
 def _draw(torch: Any, candidates: Iterable[Any]) -> _Drawn:

@@ -10,7 +10,7 @@ from typing import Any, Callable
 from .. import describe, machine, subnormals
 from ..passive import ByIdentity, attribute, items_in
 from ..recorder import Recorder
-from ..schema import Section, Setting, Work
+from ..schema import Observation, Section, Setting, Work
 from .collector import CollectorHooks
 from .patching import Hooks, Patcher
 from .stages import StageFinder
@@ -82,6 +82,7 @@ class JobFacts(Hooks):
         values = (value for state in states for value in items_in(state))
         subnormals.note(self._recorder, self._torch, "weights", describe.weights_of_optimizers(optimizers))
         subnormals.note(self._recorder, self._torch, "optimizer state", values)
+        self._recorder.note(Section.OBSERVATIONS, {Observation.SUBNORMALS_FLUSHED: subnormals.are_flushed()})
 
     def _read_machine(self) -> None:
         self._modules_loaded = len(sys.modules)

@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import integrations
 from ..hooks.collector import is_frozen
+from ..subnormals import are_flushed
 from .changes import FIRST_STEP, LIGHTNING, TRAINER, Applier, Change, Held
 
 _BAR_HOOKS = "on_train_batch_start on_train_batch_end on_validation_batch_start on_validation_batch_end"
@@ -33,7 +34,7 @@ def _hold_determinism(change: Change, torch: Any) -> None:
 
 
 def _hold_flushing(change: Change, torch: Any) -> None:
-    change.hold_setter(torch, "set_flush_denormal", lambda: sys.float_info.min / 2 == 0)
+    change.hold_setter(torch, "set_flush_denormal", are_flushed)
 
 
 def _freeze(change: Change, _step: int) -> None:

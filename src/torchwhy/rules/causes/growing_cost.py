@@ -24,7 +24,7 @@ from ...model.fix import Advice, EditSource, Fix, Option
 from ...model.inspection import Value
 from ...model.units import dimensions, duration
 from ...probe.records import NATIVE
-from ...probe.schema import Phase, Scope, Work
+from ...probe.schema import Observation, Phase, Scope, Work
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _GROWTH_BEYOND_DRIFT = 1.6
@@ -118,12 +118,14 @@ def check(evidence: Evidence) -> Claims:
             text += f" That is within stage {worst.stage + 1:,}. It grew in {len(stages):,} of the {count:,} stages."
         part = min(1.0, above_early_s / (evidence.step_s(pieces) or math.inf))
         what, fix = _what_grows(evidence, phase, line)
-        if fix is _FIX and _is_a_cpus_arithmetic(evidence, phase):
+        if fix is _FIX and _may_be_on_subnormals(evidence, phase):
             fix = _OR_SUBNORMALS
         yield Claim(_TITLE, text + what, fix, evidence.code.locate(line), pieces, part=part, key=phase)
 
 
-def _is_a_cpus_arithmetic(evidence: Evidence, phase: str) -> bool:
+def _may_be_on_subnormals(evidence: Evidence, phase: str) -> bool:
+    if evidence.run.signs.get(Observation.SUBNORMALS_FLUSHED):
+        return False
     in_the_model = phase in (Phase.FORWARD, Phase.BACKWARD) and not evidence.run.on_accelerator
     return in_the_model and state_share(evidence.in_phase(phase), NATIVE) > 0.5
 
