@@ -120,6 +120,28 @@ def test_outputs_that_a_cheap_layer_wastes_are_not_priced_by_a_costly_one_of_its
     assert "discarded-work" not in causes(run_steps(loss, nn.ModuleList([costly, cheap])))
 
 
+def test_a_line_whose_second_run_gave_no_result_is_not_said_to_repeat():
+    layer, batches, steps = nn.Linear(512, 512), itertools.cycle(torch.randn(7, 600, 512)), itertools.count()
+
+    def encode():
+        hidden = layer(next(batches))
+        if next(steps) % 2:  # As when the inspection runs out of time here.
+            raise LookupError
+        return hidden
+
+    def loss():
+        try:
+            hidden = encode()
+        except LookupError:
+            hidden = layer.bias
+        return hidden.sum()
+
+    run = run_steps(loss, layer)
+    looks = [line.looks for one in run.inspections for line in one.lines if line.frame.function.endswith("loss")]
+    assert [one.results for one in looks if one.times == 2 and one.gives and one.gives[0].shape == (600, 512)] == [None]
+    assert "repeated-work" not in causes(run)
+
+
 def test_work_that_one_caller_repeats_is_not_priced_by_what_another_asks_of_the_same_line():
     frozen, head, fixed = Layer(512, 512).requires_grad_(False), nn.Linear(512, 1), torch.randn(600, 512)
     batches = itertools.cycle(torch.randn(7, 400, 512))

@@ -25,9 +25,12 @@ class Looks:
         self.given_text = False
 
     def as_record(self) -> dict[str, Any]:
+        # The inspection may end during the last run. Of two runs, that leaves one result and nothing to compare.
+        fewest = self.count - 1 if self.count > 2 else max(1, self.count)
+
         def distinct(checksums: list[int | None]) -> int | None:
             """A comprehension gives its result in only the last of its runs."""
-            return None if len(checksums) < max(1, self.count - 1) or None in checksums else len(set(checksums))
+            return None if len(checksums) < fewest or None in checksums else len(set(checksums))
 
         counts = {"looks": self.count, "inputs": distinct(self.inputs), "results": distinct(self.results)}
         return {**counts, "given": self.given, "gives": self.gives, "text": self.given_text} if self.count else {}
