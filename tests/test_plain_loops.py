@@ -123,33 +123,34 @@ def test_evaluation_keeps_its_own_data_and_forward(job, style):
     assert run.result.steady.step_s == pytest.approx(1111)
 
 
-@pytest.mark.parametrize(("plotting", "rounds"), [(0, 3), (5000, 2)])
-def test_long_work_after_the_last_eval_is_not_validation(job, clock, plotting, rounds):
+def three_rounds_and_then(job, evaluate, afterwards):
     with torchwhy.record() as run:
         for _ in range(3):
             job.model.train()
             for batch in job.loader(4):
                 job.step(batch)
             job.model.eval()
-            clock.spend(50)
-        clock.spend(plotting)
-    assert run.result.phases["validation"] == pytest.approx(rounds * 50)
+            evaluate(batch)
+        afterwards()
+    return run.result
+
+
+@pytest.mark.parametrize(("plotting", "rounds"), [(0, 3), (5000, 2)])
+def test_long_work_after_the_last_eval_is_not_validation(job, clock, plotting, rounds):
+    run = three_rounds_and_then(job, lambda _: clock.spend(50), lambda: clock.spend(plotting))
+    assert run.phases["validation"] == pytest.approx(rounds * 50)
 
 
 def test_a_last_round_that_computes_a_loss_is_validation_whatever_follows(job, clock):
-    with torchwhy.record() as run:
-        for _ in range(3):
-            job.model.train()
-            for batch in job.loader(4):
-                job.step(batch)
-            job.model.eval()
-            with torch.no_grad():
-                outputs = job.model(batch)
-                torch.nn.functional.mse_loss(outputs, outputs)
-                clock.spend(500)
-        clock.spend(50_000)
-    assert 3 * 500 <= run.result.phases["validation"] < 4 * 500
-    assert len(run.result.signs["evaluations"]) == 3
+    def evaluate(batch):
+        with torch.no_grad():
+            outputs = job.model(batch)
+            torch.nn.functional.mse_loss(outputs, outputs)
+            clock.spend(500)
+
+    run = three_rounds_and_then(job, evaluate, lambda: clock.spend(50_000))
+    assert 3 * 500 <= run.phases["validation"] < 4 * 500
+    assert len(run.signs["evaluations"]) == 3
 
 
 def test_one_validation_batch_in_mid_epoch(job):

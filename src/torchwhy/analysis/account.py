@@ -157,14 +157,18 @@ def _beyond(work: LineWork, first: Operator, total_s: float) -> Iterator[str]:
         yield f"by way of {dimensions(swelling)} values"
 
 
+def _has_several_calls(operator: Operator, work: LineWork) -> bool:
+    return operator.calls > _SEVERAL * work.runs
+
+
 def _counted(operator: Operator, work: LineWork) -> str:
-    several = operator.calls > _SEVERAL * work.runs
+    several = _has_several_calls(operator, work)
     return f"{counted(operator.calls, 'call')} of {_operator(operator)}" if several else _operator(operator)
 
 
 def _which(operator: Operator, work: LineWork) -> str:
     """Only one call's shapes are kept."""
-    return ", one of them" if operator.shapes_differ and operator.calls > _SEVERAL * work.runs else ""
+    return ", one of them" if operator.shapes_differ and _has_several_calls(operator, work) else ""
 
 
 def _operator(operator: Operator) -> str:
