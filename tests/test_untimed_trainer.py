@@ -218,8 +218,12 @@ def test_an_error_in_an_untimed_step_loses_no_time(clock):
 
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
 def test_training_is_unchanged_whichever_part_fails_or_is_interrupted(clock, monkeypatch, error):
+    def collect_while_untimed(module):
+        if module.global_step >= 70 and Session.active and Session.active.recorder.untimed.on:
+            gc.collect(0)
+
     def weights():
-        return fit(Module(clock.spend, lambda module: module.global_step == 70 and gc.collect(0)), 90).layer.weight
+        return fit(Module(clock.spend, collect_while_untimed), 90).layer.weight
 
     monkeypatch.delenv(records.ENV_STRICT)
     monkeypatch.setattr(untimed, "_SHORTEST_GAP_S", 0.02)
