@@ -242,6 +242,28 @@ def test_each_evaluation_has_its_own_interval(net, clock, quick_every, full_ever
     assert words in finding.evidence
 
 
+def validated_and_then_tested(net, clock, steps, validation_rows, test_rows):
+    with torchwhy.record() as run:
+        for step in range(1, steps + 1):
+            update(net)
+            for rows in [validation_rows] * (step % 5 == 0) + [test_rows] * (step == steps):
+                with torch.no_grad():
+                    [net(batch) for batch in DataLoader(Rows(clock, rows), 2)]
+    return run.result
+
+
+@pytest.mark.parametrize("steps", [50, 600])
+def test_a_long_final_test_is_not_frequent_validation(net, clock, steps):
+    run = validated_and_then_tested(net, clock, steps, 2, 4 * steps)
+    assert run.phases["validation"] > 0.5 * run.steady.seconds and "frequent-validation" not in causes(run)
+
+
+def test_frequent_validation_is_priced_without_the_final_test(net, clock):
+    (alone,), (tested,) = (validated_and_then_tested(net, clock, 100, 38, rows).findings for rows in (0, 200))
+    assert tested.step_cost_s == pytest.approx(alone.step_cost_s)
+    assert tested.evidence.startswith(alone.evidence) and "longer round after the last step" in tested.evidence
+
+
 def test_evaluations_at_uneven_intervals_are_given_none(net, clock):
     with torchwhy.record() as run:
         for step in range(1, 101):

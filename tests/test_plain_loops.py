@@ -153,6 +153,23 @@ def test_a_last_round_that_computes_a_loss_is_validation_whatever_follows(job, c
     assert len(run.signs["evaluations"]) == 3
 
 
+def test_a_long_final_test_on_a_line_of_its_own_is_not_validation(job, clock):
+    def score(seconds):
+        outputs = job.model(torch.ones(2, 3))
+        torch.nn.functional.mse_loss(outputs, outputs)
+        clock.spend(seconds)
+
+    def validate(_batch):
+        with torch.no_grad():
+            score(500)
+
+    def test():
+        with torch.no_grad():
+            score(50_000)
+
+    assert 3 * 500 <= three_rounds_and_then(job, validate, test).phases["validation"] < 4 * 500
+
+
 def test_one_validation_batch_in_mid_epoch(job):
     with torchwhy.record() as run:
         for index, batch in enumerate(job.loader(6)):

@@ -159,7 +159,8 @@ class NoGradHooks(Hooks):
             block.in_forward = self._loop.steps > _STEPS_TO_SETTLE and not plain.in_eval_mode
         else:
             self.is_only_sign |= not plain.in_eval_mode
-            plain.end_block(evaluates=block.computes_loss)
+            # In eval mode, a block's first run may be a final test. What follows it will show.
+            plain.end_block(evaluates=block.computes_loss and (block.runs > 1 or not plain.in_eval_mode))
 
     def _acts(self, block: Block) -> bool:
         plain = self._loop.plain
