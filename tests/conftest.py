@@ -50,6 +50,7 @@ WALL_CLOCK_FILES = (
     "test_real_causes.py", "test_real_facts.py", "test_real_owners.py", "test_real_waste.py", "test_threads.py",
     "test_ranks.py", "test_gpu_loops.py", "test_gpu_sound_loops.py", "test_gpu_trainers.py", "test_gpu_ranks.py",
     "test_gpu_stand_in.py", "test_sharded.py", "test_stalls.py", "test_memory.py", "test_attach.py", "test_log_to.py",
+    "test_real_shared_lines.py",
 )  # fmt: skip
 
 

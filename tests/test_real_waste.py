@@ -105,19 +105,20 @@ def test_discarded_work_in_outputs_that_are_ignored():
     assert "discarded-work" not in causes(run_steps(pooled, head))
 
 
-class Layer(nn.Linear):
-    def forward(self, inputs):
-        return F.linear(inputs, self.weight)
-
-
-def test_outputs_that_a_cheap_layer_wastes_are_not_priced_by_a_costly_one_of_its_class():
-    costly, cheap, states = Layer(512, 512), Layer(512, 4), torch.randn(600, 512)
+def test_a_gradient_that_vanishes_along_a_recurrence_is_not_discarded_work():
+    layer, entry, rows = nn.Linear(64, 64), nn.Linear(512, 64), torch.randn(30, 48, 512)
+    nn.init.constant_(layer.bias, 50)  # Saturated, so that a short sequence is enough.
 
     def loss():
-        hidden = costly(states)
-        return hidden.square().mean() + cheap(hidden)[:16].sum()
+        state = torch.zeros(48, 64)
+        for row in rows:
+            given = entry(row)
+            state = (layer(state) + given).tanh()
+        return state.sum()
 
-    assert "discarded-work" not in causes(run_steps(loss, nn.ModuleList([costly, cheap])))
+    run = run_steps(loss, layer, entry)
+    lines = [line for one in run.inspections for line in one.lines]
+    assert any(line.zero_s for line in lines) and "discarded-work" not in causes(run)
 
 
 def test_a_line_whose_second_run_gave_no_result_is_not_said_to_repeat():
@@ -140,20 +141,6 @@ def test_a_line_whose_second_run_gave_no_result_is_not_said_to_repeat():
     looks = [line.looks for one in run.inspections for line in one.lines if line.frame.function.endswith("loss")]
     assert [one.results for one in looks if one.times == 2 and one.gives and one.gives[0].shape == (600, 512)] == [None]
     assert "repeated-work" not in causes(run)
-
-
-def test_work_that_one_caller_repeats_is_not_priced_by_what_another_asks_of_the_same_line():
-    frozen, head, fixed = Layer(512, 512).requires_grad_(False), nn.Linear(512, 1), torch.randn(600, 512)
-    batches = itertools.cycle(torch.randn(7, 400, 512))
-
-    def loss():
-        anchors = frozen(fixed)
-        features = frozen(next(batches))
-        return head(features[:8] - anchors[:8]).sum()
-
-    run = run_steps(loss, head)
-    first(run, "repeated-work", "anchors = frozen(fixed)")
-    assert causes(run) == ["repeated-work"]
 
 
 def encoder():
@@ -243,6 +230,32 @@ def test_repeated_work_on_copies_of_one_matrix():
     assert "64 equal ones" in first(run_steps(loss, layer), "repeated-work", "square.expand(")
 
 
+@pytest.mark.parametrize("use", ["added to others", "written to", "on the right", "by another caller"])
+def test_copies_of_a_matrix_that_are_not_what_takes_long_to_solve(use):
+    layer, eye = nn.Linear(64, 1), torch.eye(64)
+    batches = itertools.cycle(torch.rand(7, 64, 64, 64) + 8 * eye)
+
+    def solve(left, right):
+        return torch.linalg.solve(left, right)
+
+    def loss():
+        others, few = next(batches), torch.rand(64, 64, 1)
+        eyes = eye.repeat(64, 1, 1)
+        if use == "added to others":
+            solved = solve(others.tril() + eyes, few)
+        elif use == "written to":
+            eyes[:, 0] = others[:, 0]
+            solved = solve(eyes, few)
+        elif use == "on the right":
+            solved = solve(others, eyes)
+        else:
+            solve(eyes, few)
+            solved = solve(others, others.repeat(1, 1, 8))
+        return layer(solved[..., 0]).mean()
+
+    assert "equal ones" not in str(run_steps(loss, layer).findings)
+
+
 def test_copying():
     layer, store = nn.Linear(64, 1), np.ones((30_000, 64), np.float32)
 
@@ -252,6 +265,17 @@ def test_copying():
         return layer(torch.from_numpy(rows[:8])).sum()
 
     assert "copies 8 MB with numpy.ndarray.copy" in first(run_steps(loss, layer), "copying", "store.copy()")
+
+
+def test_a_tensor_that_is_unbound_once_is_not_told_to_be():
+    weights = nn.ParameterList([torch.randn(8, 500, 500)])
+
+    def loss():
+        parts = weights[0].unbind()
+        return parts[0][0, 0]
+
+    run = run_steps(loss, weights, optimizer=lambda _, lr: torch.optim.SGD([torch.ones(1)], lr))
+    assert "parts = " in run.hottest[0].location.source and "unbind() the input" not in str(run.findings)
 
 
 def test_copying_in_pairs_that_are_summed_away():

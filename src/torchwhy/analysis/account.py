@@ -72,7 +72,8 @@ def _copying(work: LineWork, copy: Copy) -> str:
     amount = size(copy.bytes) if copy.bytes else counted(copy.values, "value") if copy.values else "data"
     if copy.backward:
         operator = next(one for one in work.operators if one.name == copy.name)
-        return f"fills {amount} in backward, in {_operator(operator)} of {dimensions(operator.largest)} values"
+        shape = f" of {dimensions(operator.largest)} values" if operator.largest else ""
+        return f"fills {amount} in backward, in {_operator(operator)}{shape}"
     source = largest_read(work) or next((one for one in work.given if one.size > 1), None)
     return f"{copy.verb} {amount} with {spoken(copy.name)}" + (f", from {value_words(source)}" if source else "")
 

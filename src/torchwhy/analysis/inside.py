@@ -1,7 +1,7 @@
 """Look up what an inspection saw of a line, with the libraries' lines beneath it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,12 +12,16 @@ from ..probe.schema import Inspected
 _ALIKE = 1.4
 _IN_ORDER = (Inspected.WORKER, Inspected.STEPS, Inspected.START_UP)
 
+Callers = tuple["LineWork", ...] | None
+
 
 class LineWork:
-    """One statement, by all the paths that reach it."""
+    """One statement, by all the paths that reach it but those from the callers in `left_out`."""
 
-    def __init__(self, inside: "Inside", inspection: Inspection, own: Sequence[Line]) -> None:
-        self._inside, self.inspection, self.own = inside, inspection, own
+    def __init__(
+        self, inside: "Inside", inspection: Inspection, own: Sequence[Line], left_out: Collection[Callers] = ()
+    ) -> None:
+        self._inside, self.inspection, self.own, self.left_out = inside, inspection, own, left_out
         self.main = max(own, key=lambda line: line.seconds + line.backward_s)
         self.frame = self.main.frame
 
@@ -26,18 +30,27 @@ class LineWork:
         last = max(line.last_line for line in self.own)
         return [(self.frame.file, line) for line in range(self.frame.line, last + 1)]
 
-    def callers_in(self, stack: Sequence[Frame]) -> tuple["LineWork", ...] | None:
+    def callers_in(self, stack: Sequence[Frame]) -> Callers:
         """The statements by which a stack comes to this one, if it does."""
         depth = next((at for at, frame in enumerate(stack) if (frame.file, frame.line) in self.places), None)
         return None if depth is None else tuple(filter(None, map(self._inside.at, stack[:depth])))
 
     @cached_property
-    def paths(self) -> dict[object, "LineWork"]:
+    def paths(self) -> dict[Callers, "LineWork"]:
         """This statement as each chain of callers has it. A layer's line can do quite different work for each."""
-        found: dict[object, list[Line]] = defaultdict(list)
+        found: dict[Callers, list[Line]] = defaultdict(list)
         for line in self.own:
             found[self.callers_in(line.stack)].append(line)
         return {callers: LineWork(self._inside, self.inspection, lines) for callers, lines in found.items()}
+
+    def without(self, callers: Collection[Callers]) -> "LineWork | None":
+        """None if it has no others."""
+        own = [line for line in self.own if self.callers_in(line.stack) not in callers] if callers else self.own
+        return LineWork(self._inside, self.inspection, own, {*self.left_out, *callers}) if own else None
+
+    def unless(self, is_sound: Callable[["LineWork"], object]) -> "LineWork | None":
+        """Without the callers for which it is sound, so that their time is not taken for another's waste."""
+        return self.without({callers for callers, path in self.paths.items() if is_sound(path)})
 
     @property
     def runs(self) -> float:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ..model.inspection import Callee, Looks, Shape, Value
-from .inside import Inside, LineWork
+from .inside import Inside, LineWork, merged
 
 _COPYING = {
     "copies": ("copy.deepcopy", "copy.copy", "list.copy", "dict.copy", "collections.deque.copy"),
@@ -107,6 +107,8 @@ class Repeat(NamedTuple):
 
 def repeat_in(work: LineWork) -> Repeat | None:
     """What comes out the same, run after run."""
+    if _is_mostly_one_run(work.paths[work.callers_in(work.main.stack)]):
+        return None
     called = work.callees[0] if work.callees and work.callees[0].seconds >= _MOSTLY * work.all_seconds else None
     runs_users_code = any(line.frame.user for line in work.all_lines if line not in work.own)
     for callee, looks in ((called, called.looks if called else Looks()), (None, work.looks)):
@@ -127,6 +129,14 @@ def repeat_in(work: LineWork) -> Repeat | None:
         ):
             return Repeat(callee or called, looks, looks.inputs, False)
     return None
+
+
+def _is_mostly_one_run(path: LineWork) -> bool:
+    """As in a loop over unlike layers. That the small ones repeat says nothing of the one that takes the time."""
+    if path.statement_runs <= 1:
+        return False
+    forward = merged(one for line in path.all_lines for one in line.operators if not one.backward)
+    return any(one.shapes_differ and math.prod(one.largest) > _MOSTLY * one.values for one in forward[:1])
 
 
 def _is_substantial(value: Value) -> bool:

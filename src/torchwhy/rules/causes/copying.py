@@ -33,6 +33,8 @@ _NO_PAIRS = EditSource(
     "add the results by broadcasting."
 )
 _LEAST_SHARE_IN_A_MODEL = 0.33
+# These join the gradients of all their parts in one go, which is the cure for slicing.
+_JOIN_ONCE = ("UnbindBackward", "SplitBackward", "SplitWithSizesBackward")
 
 
 def _fix(work: LineWork, copy: Copy) -> str:
@@ -51,9 +53,9 @@ def check(evidence: Evidence) -> Claims:
 
 
 def _broadcasts(evidence: Evidence) -> Claims:
-    for work in evidence.inside.users_lines():
-        pieces = evidence.under(*reducing(work, evidence.inside))
-        if pieces:
+    swelling = (work.unless(lambda path: not swelling_in(path)) for work in evidence.inside.users_lines())
+    for work in filter(None, swelling):
+        if pieces := evidence.under(*(one.without(work.left_out) for one in reducing(work, evidence.inside))):
             source = next(value for value in work.given if value.is_array)
             text = (
                 f"From {value_words(source)}, this line makes every pair: {dimensions(swelling_in(work) or ())} "
@@ -73,7 +75,7 @@ def _copies(evidence: Evidence) -> Claims:
         in_a_layer = any(one.flops for one in work.operators) and not any(
             one.backward and one.moving_s > work.seconds / 2 for one in work.operators
         )
-        if not in_a_layer and (copy := copy_in(work)):
+        if not in_a_layer and (copy := copy_in(work)) and not copy.name.startswith(_JOIN_ONCE):
             pieces = [one for one in evidence.at_line(work) if not _is_the_loaders(one)]
             if work.main.backward_s and not copy.backward and evidence.share(pieces) < _LEAST_SHARE_IN_A_MODEL:
                 continue

@@ -2,10 +2,10 @@
 
 The inspected steps can show five kinds. Padding: in each batch, even the longest row ends before 60% of the length, or
 the mean row before 42%. Outputs that are thrown away: on a CPU, at least 80% of a line's matrix products get a gradient
-of exactly zero, and no maximum, hinge or comparison chose among them. Gradients for weights that no optimizer holds,
-then or later, and that do not change. Gradients that are cleared before any update. And a graph that no backward pass
-uses, if it takes a third of the step or `autograd.grad` was asked for it. That one is only suspected, since the
-result may be needed all the same.
+of exactly zero, no maximum, hinge or comparison chose among them, and the gradient does not vanish along a recurrence.
+Gradients for weights that no optimizer holds, then or later, and that do not change. Gradients that are cleared before
+any update. And a graph that no backward pass uses, if it takes a third of the step or `autograd.grad` was asked for it.
+That one is only suspected, since the result may be needed all the same.
 """
 
 import math
@@ -28,6 +28,7 @@ _LEAST_WITH_UNUSED_GRAPH = 0.33
 _COVERS = 0.8
 _ALL = 0.9999
 _MOST_PRODUCTS = 3
+_LONG_RECURRENCE = 16
 # These leave no node in the graph, or take another output for each sample.
 _CHOOSING = {"gt", "ge", "lt", "le", "topk", "sort", "argsort", "kthvalue", "quantile", "gather"}
 _PADDERS = ("torch.pad_sequence", "torch.pad", "numpy.pad")
@@ -162,10 +163,18 @@ def _could_skip(line: Line, later: Sequence[Line]) -> bool:
     return sum(one.calls for one in products) <= _MOST_PRODUCTS * line.runs and not (by_adjacency or chosen)
 
 
+def _is_a_long_recurrence(line: Line) -> bool:
+    products = sum(one.calls for one in line.operators if one.flops and not one.backward)
+    return bool(line.abreast and products / line.abreast >= _LONG_RECURRENCE)
+
+
 def _outputs(evidence: Evidence, steps: Inspection) -> Claims:
     def products_s(line: Line) -> float:
         return sum(one.seconds for one in line.operators if one.backward and one.flops)
 
+    # A gradient can vanish along it, and is then zero for all that fed it, though the loss needs those results.
+    if any(line.zero_s > products_s(line) / 2 and _is_a_long_recurrence(line) for line in steps.lines):
+        return
     mostly_zero = (at for at, line in enumerate(steps.lines) if line.zero_s >= _LEAST_ZERO * products_s(line) > 0)
     lines = {
         steps.lines[at]: steps.lines[at].zero_s for at in mostly_zero if _could_skip(steps.lines[at], steps.lines[at:])
@@ -174,8 +183,7 @@ def _outputs(evidence: Evidence, steps: Inspection) -> Claims:
     if work is None:
         return
     statements = filter(None, dict.fromkeys(evidence.inside.at(line.frame) for line in lines))
-    found = (evidence.under_paths(one, is_sound=lambda path: lines.keys().isdisjoint(path.own)) for one in statements)
-    pieces = list(dict.fromkeys(piece for some in found for piece in some))
+    pieces = evidence.under(*(one.unless(lambda path: lines.keys().isdisjoint(path.own)) for one in statements))
     zero = min(1.0, sum(lines.values()) / sum(map(products_s, lines)))
     largest = max(
         (one.shapes[0] for line in lines for one in line.operators if one.backward and one.shapes), key=math.prod
@@ -195,7 +203,9 @@ def _unused_graphs(evidence: Evidence) -> Claims:
     for work in evidence.inside.users_lines():
         products = [(one.product_s, line.builds_unused_graph) for line in work.all_lines for one in line.operators]
         unused = sum(time for time, is_unused in products if is_unused) > _COVERS * sum(time for time, _ in products)
-        pieces = evidence.under(work) if unused and not any(line.backward_s for line in work.all_lines) else []
+        if not unused or any(line.backward_s for line in work.all_lines):
+            continue
+        pieces = evidence.under(work.unless(lambda path: not any(one.builds_unused_graph for one in path.all_lines)))
         in_backward = any(piece.span.phase == Phase.BACKWARD for piece in pieces)
         # `autograd.grad` builds a graph only if it is asked to.
         asked_for = any(

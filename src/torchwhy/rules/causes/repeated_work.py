@@ -1,10 +1,11 @@
 """The same thing is built, opened, parsed or computed again for each sample, token or step.
 
-Up to 24 runs of each line, and of the functions that it calls, are compared in the inspected steps. At most half of
-the results may differ, by their checksums. Where a result cannot be read, such as an open file, the arguments are
-compared instead, and it must be a class that is built or a library that is given a name or a path. A tensor on a GPU
-is not read. The rule also names a model that is called again and again on its whole input, one longer each time,
-and one matrix that is expanded to a batch and then solved or factored.
+Up to 24 runs of each line, and of the functions that it calls, are compared in the inspected steps. At most half of the
+results may differ, by their checksums. Where a result cannot be read, such as an open file, the arguments are compared
+instead, and it must be a class that is built or a library that is given a name or a path. A tensor on a GPU is not
+read. A line is left alone if one of its runs has most of the work. The rule also names a model that is called again and
+again on its whole input, one longer each time, and one matrix that is expanded to a batch and then solved or factored
+with no change to the copies.
 """
 
 from ...analysis.account import call_words, how_often, sameness, spoken, value_words
@@ -16,6 +17,7 @@ from ...model.units import dimensions
 from ..rule import Claim, Claims, Evidence, Rule, Turn
 
 _FEWEST_COPIES = 8
+_MIXING = ("add", "sub", "mul")
 _EXTENDING = ("cat", "concat", "hstack", "stack", "slice", "lift_fresh")
 
 
@@ -49,8 +51,19 @@ def _claim(evidence: Evidence, work: LineWork, repeat: Repeat) -> Claim:
     if any(line.backward_s for line in work.all_lines):
         fix = "Compute it once in each step, outside the loop, and reuse the result."
     at, key = evidence.code.locate(work.frame), evidence.code.line_key(work.frame)
-    pieces = evidence.under_paths(work, is_sound=lambda path: path.looks.times > 1 and not repeat_in(path))
+    pieces = evidence.under(work.unless(lambda path: path.looks.times > 1 and not repeat_in(path)))
     return Claim(title, text, EditSource(fix), at, pieces, key=key, says_what_it_does=True)
+
+
+def _may_differ(expanding: LineWork, works: list[LineWork]) -> bool:
+    """Whether the copies are written to, or used beside other matrices, as an identity is."""
+    (copies,) = expanding.looks.gives
+    return any(
+        any(value.shape == copies.shape and value != copies for value in work.given)
+        or any(one.name.endswith("_") or one.name in _MIXING for one in work.operators)
+        for work in works
+        if copies in work.given
+    )
 
 
 def _expanded(evidence: Evidence, works: list[LineWork]) -> Claims:
@@ -64,6 +77,8 @@ def _expanded(evidence: Evidence, works: list[LineWork]) -> Claims:
         solving = (one for other in works for one in other.operators if one.name.startswith("linalg_"))
         if operator := next((one for one in solving if one.shapes[:1] == (shape,)), None):
             users = [other for other in works if operator in other.operators]
+            if len(users[0].paths) > len(work.paths) or _may_differ(work, works):
+                continue
             text = (
                 f"One {dimensions(shape[1:])} matrix is made into {shape[0]:,} equal ones here, and {operator.name} "
                 f"on line {users[0].frame.line} then works on each of them."
@@ -101,7 +116,9 @@ def _prefixes(evidence: Evidence, works: list[LineWork]) -> Claims:
                 text,
                 EditSource(fix),
                 at,
-                evidence.under(work),
+                evidence.under(
+                    work.without({callers for callers, path in work.paths.items() if line not in path.lines})
+                ),
                 key="prefix",
                 says_what_it_does=True,
             )

@@ -8,10 +8,11 @@ do them all. A recurrence is named only if it works on single numbers, or is mos
 
 import ast
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ...analysis.account import times
-from ...analysis.inside import LineWork, merged
+from ...analysis.inside import Callers, LineWork, merged
 from ...analysis.ledger import Slice, seconds
 from ...model.code import Loop
 from ...model.fix import EditSource
@@ -55,7 +56,22 @@ def _loops(evidence: Evidence) -> dict[Loop, list[LineWork]]:
         for loop in evidence.code.loops_around(work.frame):
             if loop not in stepping:
                 loops.setdefault(loop, []).append(work)
-    return loops
+    return {loop: _for_small_callers(works) for loop, works in loops.items()}
+
+
+def _for_small_callers(works: list[LineWork]) -> list[LineWork]:
+    """One caller may give the loop large tensors, whose time another's many small turns would hide."""
+    operators: dict[Callers, list[Operator]] = defaultdict(list)
+    for work in works:
+        for callers, path in work.paths.items():
+            operators[callers] += (one for line in path.all_lines for one in line.operators)
+    large = {
+        callers
+        for callers, some in operators.items()
+        if sum(one.seconds for one in some) > _PROFILED * _LONGEST_CALL_S * sum(one.calls for one in some)
+    }
+    # Where all are large, the loop may still step an LSTM.
+    return list(filter(None, (work.without(large) for work in works))) or works
 
 
 def _turns(loop: Loop, works: Sequence[LineWork]) -> tuple[LineWork, float, float]:

@@ -73,17 +73,15 @@ class Evidence:
     def in_span(self, *names: str) -> list[Slice]:
         return self.where(lambda piece: piece.span.name in names)
 
-    def under(self, *works: LineWork) -> list[Slice]:
-        """The time of these lines and of all that they call, forward and backward."""
-        places = {place for work in works for place in work.places}
-        return [
-            one for one in self._of_lines() if any((frame.file, frame.line) in places for frame in one.forward_stack)
-        ]
+    def under(self, *works: LineWork | None) -> list[Slice]:
+        """The time of these lines and of all that they call, forward and backward, but for the callers left out."""
+        at = {place: work for work in works if work for place in work.places}
 
-    def under_paths(self, work: LineWork, is_sound: Callable[[LineWork], object]) -> list[Slice]:
-        """As `under`, without the callers for which the line is sound."""
-        sound = {callers for callers, path in work.paths.items() if is_sound(path)}
-        return [one for one in self.under(work) if not sound or work.callers_in(one.forward_stack) not in sound]
+        def is_under(stack: Sequence[Frame]) -> bool:
+            reached = filter(None, (at.get((frame.file, frame.line)) for frame in stack))
+            return any(not work.left_out or work.callers_in(stack) not in work.left_out for work in reached)
+
+        return [one for one in self._of_lines() if is_under(one.forward_stack)]
 
     def at_line(self, work: LineWork) -> list[Slice]:
         """Without the time of the user's lines that it calls."""
