@@ -1,13 +1,15 @@
 import gc
 import os
+import random
 import signal
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from helpers import QUICK, Clock
 
-from torchwhy.probe import records, timeline
+from torchwhy.probe import records, timeline, untimed
 from torchwhy.probe.inspection import inspection
 from torchwhy.probe.sampler import Sampler
 from torchwhy.readers.recording.process_file import Reader
@@ -93,10 +95,12 @@ def real_load(monkeypatch):
 def clock(monkeypatch):
     """The sampler runs on the real clock, so it takes no samples here: one could move a finding by chance.
 
-    Nor is a step inspected, which would leave it out of the exact sums that these tests expect.
+    Nor is a step inspected, which would leave it out of the exact sums that these tests expect. The steps
+    that are picked for timing are the same in each run.
     """
     monkeypatch.setenv(records.ENV_NO_INSPECT, "1")
     monkeypatch.setattr(Sampler, "wait_and_sample", lambda *_: time.sleep(0.01))
+    monkeypatch.setattr(untimed, "random", SimpleNamespace(Random=lambda: random.Random(0)))
     fake = Clock()
     monkeypatch.setattr(timeline, "clock", fake)
     return fake
