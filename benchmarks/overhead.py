@@ -1,7 +1,7 @@
 """Measure what torchwhy costs, beside other profilers: python benchmarks/overhead.py
 
 The parts are `steps` (the ratio of step times), `startup`, `memory` and `reports` (after a minute and after a simulated
-day). With none named, all run. To tune the probe, a subset takes half a minute:
+day). With none named, all run. To tune the probe, a subset takes a minute:
 
     python benchmarks/overhead.py steps --loop lightning --step 1 --tool torchwhy --sets 1 --seconds 20
 

@@ -1,4 +1,4 @@
-"""The training job that overhead.py measures: overhead_job.py LOOP STEP_MS PACE AMOUNT [TOOL]
+"""The training job that overhead.py measures: overhead_job.py LOOP STEP_MS[:WIDTH] PACE AMOUNT [TOOL]
 
 After each step it calls its pace, which says when to wait and when to stop. Results go to standard output, on lines
 that start with `result`.
@@ -19,7 +19,7 @@ import torch  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.utils.data import DataLoader, TensorDataset  # noqa: E402
 
-# The network's width and the batch size, for each loop and step in ms. Step 0 is the least work that trains.
+# The network's usual width and the batch size, for each loop and step in ms. Step 0 is the least work that trains.
 SIZES = {
     ("plain", 0): (0, None),
     ("plain", 1): (256, 32),
@@ -184,7 +184,10 @@ def lightning(step_ms: int, pace: Pace, tool: str = "") -> None:
 
 
 if __name__ == "__main__":
-    loop, step_ms, pace, amount, *tool = sys.argv[1:]
+    loop, size, pace, amount, *tool = sys.argv[1:]
+    step_ms, _, width = size.partition(":")
+    if width:
+        SIZES = {key: (int(width), batch_size) for key, (_, batch_size) in SIZES.items()}
     if tool == ["torch-profiler"]:  # It is never stopped, so the time to read its events is not counted.
         torch.profiler.profile().start()
     paces = {"baton": baton, "start": start, "memory": memory, "timed": timed}

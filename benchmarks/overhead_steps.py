@@ -11,6 +11,7 @@ import argparse
 import random
 import statistics
 import time
+from bisect import bisect
 from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
@@ -20,6 +21,7 @@ from overhead_tools import TOOLS, Job, JobFailed, job_under, show, with_interval
 BLOCKS = {1: 20, 25: 2}
 # The sizes of step for each loop, in ms.
 LOOPS = {"lightning": (1, 25), "plain": (1, 25), "workers": (1,), "ranks": (1,)}
+WIDTHS = range(32, 2080, 16)
 WARM_UP_STEPS = 12
 STRETCH_S = 2.5
 # torchwhy's sampling rate falls as a run goes on, so its cost is also given by the time since training began.
@@ -30,20 +32,37 @@ Round = tuple[float, dict[str, float]]
 
 
 def measure(options: argparse.Namespace, folder: Path) -> None:
+    widths: dict[tuple[str, int], int] = {}
     for loop in [options.loop] if options.loop else LOOPS:
         names = [name for name in options.tool or TOOLS if loop == "lightning" or not TOOLS[name].lightning_only]
         for step_ms in [options.step] if options.step else LOOPS[loop]:
+            sized_as = (loop if loop == "lightning" else "plain", step_ms)
+            if sized_as not in widths:
+                widths[sized_as] = width_for(*sized_as, folder, options)
+            words = [loop, f"{step_ms}:{widths[sized_as]}", "baton", BLOCKS[step_ms]]
             for costly in (False, True) if loop in ("lightning", "plain") else (False,):
                 if group := [name for name in dict.fromkeys(names) if TOOLS[name].costly == costly]:
                     homes = [folder / f"{loop}-{step_ms}-{'costly' if costly else n}" for n in range(options.sets)]
-                    compare(loop, step_ms, group, homes[:1] if costly else homes, options)
+                    compare(words, step_ms, group, homes[:1] if costly else homes, options)
 
 
-def compare(loop: str, step_ms: int, names: list[str], folders: list[Path], options: argparse.Namespace) -> None:
+def width_for(loop: str, step_ms: int, folder: Path, options: argparse.Namespace) -> int:
+    """The widest network whose step takes no longer than that here. The cost is a share, so it depends on the step."""
+
+    def step_s(width: int) -> float:
+        words = [loop, f"{step_ms}:{width}", "baton", BLOCKS[step_ms]]
+        with job_under("bare", words, folder / f"sizing-{loop}-{step_ms}-{width}", options) as job:
+            job.result()
+            return statistics.median(job.turn() for _ in range(15))
+
+    return WIDTHS[max(0, bisect(WIDTHS, step_ms / 1000, key=step_s) - 1)]
+
+
+def compare(words: list, step_ms: int, names: list[str], folders: list[Path], options: argparse.Namespace) -> None:
     order, failures = random.Random(0), {}
-    sets = [run_set(loop, step_ms, names, folder, options, order, failures) for folder in folders]
+    sets = [run_set(words, step_ms, names, folder, options, order, failures) for folder in folders]
     step_s = statistics.mean(times["bare"] for rounds in sets for _, times in rounds)
-    print(f"\nStep time over that with no profiler: {loop}, {step_s * 1000:.2f} ms a step, sets: {len(sets)}")
+    print(f"\nStep time over that with no profiler: {words[0]}, {step_s * 1000:.2f} ms a step, sets: {len(sets)}")
     show("no profiler (the control)", ratio(sets, "control"))
     for name in names:
         if name in failures:
@@ -64,7 +83,7 @@ def show_periods(sets: list[list[Round]], name: str) -> None:
 
 
 def run_set(
-    loop: str,
+    words: list,
     step_ms: int,
     names: list[str],
     folder: Path,
@@ -73,7 +92,6 @@ def run_set(
     failures: dict[str, str],
 ) -> list[Round]:
     jobs: dict[str, Job] = {}
-    words = [loop, step_ms, "baton", BLOCKS[step_ms]]
 
     def attempt(name: str, action):
         try:
