@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import torchwhy
 from torchwhy.probe.session import Session
+from torchwhy.report import formats
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False, "enable_model_summary": False}
 
@@ -242,26 +243,34 @@ def test_each_evaluation_has_its_own_interval(net, clock, quick_every, full_ever
     assert words in finding.evidence
 
 
-def validated_and_then_tested(net, clock, steps, validation_rows, test_rows):
+def validated_and_then_tested(clock, steps, validation_rows, test_rows, folds=1):
     with torchwhy.record() as run:
-        for step in range(1, steps + 1):
-            update(net)
-            for rows in [validation_rows] * (step % 5 == 0) + [test_rows] * (step == steps):
-                with torch.no_grad():
-                    [net(batch) for batch in DataLoader(Rows(clock, rows), 2)]
+        for _ in range(folds):
+            net = Net(clock)
+            optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+            for step in range(1, steps + 1):
+                clock.spend(20)
+                net(torch.ones(2, 3)).sum().backward()
+                optimizer.step()
+                for rows in [validation_rows] * (step % 5 == 0) + [test_rows] * (step == steps):
+                    with torch.no_grad():
+                        [net(batch) for batch in (DataLoader(Rows(clock, rows), 2) if rows else ())]
     return run.result
 
 
-@pytest.mark.parametrize("steps", [50, 600])
-def test_a_long_final_test_is_not_frequent_validation(net, clock, steps):
-    run = validated_and_then_tested(net, clock, steps, 2, 4 * steps)
-    assert run.phases["validation"] > 0.5 * run.steady.seconds and "frequent-validation" not in causes(run)
+@pytest.mark.parametrize(("steps", "validation_rows", "folds"), [(50, 2, 1), (600, 2, 1), (50, 2, 4), (50, 0, 4)])
+def test_a_long_final_test_is_not_frequent_validation(clock, steps, validation_rows, folds):
+    run = validated_and_then_tested(clock, steps, validation_rows, 4 * steps, folds)
+    assert run.phases["validation"] > 0.5 * run.wall_s and "frequent-validation" not in causes(run)
+    assert sum(window.seconds() for window in run.windows) == pytest.approx(run.wall_s)
+    assert "evaluation outside training" in " ".join(formats.render([run], "text").split())
 
 
-def test_frequent_validation_is_priced_without_the_final_test(net, clock):
-    (alone,), (tested,) = (validated_and_then_tested(net, clock, 100, 38, rows).findings for rows in (0, 200))
-    assert tested.step_cost_s == pytest.approx(alone.step_cost_s)
-    assert tested.evidence.startswith(alone.evidence) and "longer round after the last step" in tested.evidence
+@pytest.mark.parametrize("folds", [1, 3])
+def test_frequent_validation_is_priced_without_the_final_test(clock, folds):
+    (alone,), (tested,) = (validated_and_then_tested(clock, 100, 38, rows, folds).findings for rows in (0, 4000))
+    assert (tested.step_cost_s, tested.share) == pytest.approx((alone.step_cost_s, alone.share))
+    assert tested.evidence == alone.evidence
 
 
 def test_evaluations_at_uneven_intervals_are_given_none(net, clock):

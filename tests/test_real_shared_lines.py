@@ -101,6 +101,23 @@ def test_a_few_pairs_are_not_priced_by_many_calls_that_make_none():
     assert "copying" not in causes(run_steps(loss, layer))
 
 
+def test_pairs_that_go_through_tanh_are_needed_whatever_another_caller_gives():
+    layer, keys = nn.Linear(64, 64), torch.randn(128, 64)
+
+    def attend(queries, keys):
+        pairs = queries[:, None] + keys[None]
+        scores = pairs.tanh().sum(2)
+        return scores.mean()
+
+    def loss():
+        total = attend(layer(torch.rand(128, 64)), keys)
+        for _ in range(2):
+            total = total + attend(layer(torch.rand(12_000, 64)), keys[:1])
+        return total
+
+    assert "only to be reduced" not in str(run_steps(loss, layer).findings)
+
+
 def test_many_small_turns_are_not_priced_by_a_few_large_ones():
     layer = nn.Conv2d(1, 1, 1)
 

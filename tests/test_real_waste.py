@@ -225,7 +225,7 @@ def test_repeated_work_on_copies_of_one_matrix():
     def loss():
         square = layer.weight + 8 * torch.eye(64)
         squares = square.expand(64, -1, -1)
-        return torch.linalg.solve(squares, torch.rand(64, 64, 1)).mean()
+        return torch.linalg.solve(squares, torch.rand(64, 64, 1) - 0.5).mean()
 
     assert "64 equal ones" in first(run_steps(loss, layer), "repeated-work", "square.expand(")
 

@@ -171,7 +171,8 @@ def reducing(work: LineWork, inside: Inside) -> list[LineWork]:
         if not large:
             return found if one.looks.gives else []
         following = (inside.at(one.frame._replace(line=one.frame.line + after)) for after in range(1, _NEARBY))
-        readers = (other for other in following if other and other not in found)
+        unread = (other for other in following if other and all(other.frame != seen.frame for seen in found))
+        readers = filter(None, (other.without(work.left_out) for other in unread))
         found += [other for other in readers if any(value.name in large for value in other.given)][:1]
     return []
 

@@ -182,8 +182,8 @@ class PlainLoop:
         rounds = self.evaluations
         if rounds and rounds[-1][0] == self._steps:
             rounds[-1][1] += seconds
-        else:
-            rounds[_MOST_EVALUATIONS_KEPT - 1 :] = [[self._steps, seconds]]
+        elif len(rounds) < _MOST_EVALUATIONS_KEPT:
+            rounds.append([self._steps, seconds])
 
     def _keep_open(self, loader_pass: Pass) -> None:
         if loader_pass in self._open:

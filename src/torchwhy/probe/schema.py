@@ -134,7 +134,7 @@ class Observation:
     READBACKS = "readbacks"  # In one step: the file, line, device and count of calls such as `item()`.
     LINE_ROLES = "line_roles"  # In a plain loop: a caller's file and line, a file, function and line, and their phase.
     SUBNORMAL_SLOWDOWN = _number("subnormal_slowdown")  # How many times longer this processor takes over such floats.
-    EVALUATIONS = "evaluations"  # For a plain loop's first rounds and its last, the steps before each and its seconds.
+    EVALUATIONS = "evaluations"  # For a plain loop's first rounds of evaluation, the steps before each and its seconds.
     SUBNORMAL_ROOT_SLOWDOWN = _number("subnormal_root_slowdown")  # For their square roots, as in "subnormal.squares".
     SUBNORMALS_FLUSHED = "subnormals_flushed"  # Whether the training thread rounds them to zero.
     GC_FROZEN = "gc_frozen"  # Whether gc.freeze() has been called since the large imports.

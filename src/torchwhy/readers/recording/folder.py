@@ -23,6 +23,7 @@ from .attached import with_slices_as_steps
 from .batch_size import batch_size
 from .empty import why_empty
 from .fields import Json
+from .final_tests import with_final_tests_apart
 from .joining import joined
 from .line_roles import with_roles
 from .process import Process
@@ -227,7 +228,7 @@ def _run(process: Process, notes: list[str], part: range | None = None, is_a_vie
         attached=process.attached,
         steps_before=0 if is_a_view else first,
     )
-    run = with_stages(run, process, steps)
+    run = with_final_tests_apart(with_stages(run, process, steps))
     return replace(run, windows=joined(run.windows))
 
 

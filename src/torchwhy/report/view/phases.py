@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from ...model import Run, Window
+from ...model.run import EVALUATION_PHASES
 from ...model.units import counted, duration, percent
 from ..blocks import Grid, Line, Piece, Section, Table
 from .detail import Detail
@@ -50,11 +51,13 @@ def _recorded_extent(run: Run) -> str:
     if steady is None:
         return f"{duration(wall_s)} in all." if wall_s else ""
     inspected = [window for window in run.windows if window.inspected]
+    apart = [window.phases() for window in run.windows if not (window.steps or window.inspected)]
     parts = {
         "start-up": run.phases.get("startup", 0.0),
         f"warm-up ({counted(steady.warmup_steps, 'step')})": steady.warmup_s,
         "training" if run.trains else "steps": steady.seconds,
         f"inspection ({counted(sum(one.steps for one in inspected), 'step')})": sum(map(Window.seconds, inspected)),
+        "evaluation outside training": sum(one.get(phase, 0.0) for one in apart for phase in EVALUATION_PHASES),
         "shutdown": run.phases.get("shutdown", 0.0),
     }
     parts["the rest"] = wall_s - sum(parts.values())

@@ -55,7 +55,7 @@ def check(evidence: Evidence) -> Claims:
 def _broadcasts(evidence: Evidence) -> Claims:
     swelling = (work.unless(lambda path: not swelling_in(path)) for work in evidence.inside.users_lines())
     for work in filter(None, swelling):
-        if pieces := evidence.under(*(one.without(work.left_out) for one in reducing(work, evidence.inside))):
+        if pieces := evidence.under(*reducing(work, evidence.inside)):
             source = next(value for value in work.given if value.is_array)
             text = (
                 f"From {value_words(source)}, this line makes every pair: {dimensions(swelling_in(work) or ())} "

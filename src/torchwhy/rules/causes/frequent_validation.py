@@ -1,18 +1,17 @@
 """Validation takes far more of the run than people usually mean it to.
 
 The rule uses the timed `validation` phase, and needs three rounds after warm-up. Evaluations with no step between them
-are one round. A plain loop's final test is left out: that is a round after the last step which takes four times as long
-as any before it. Python code of your own inside validation is left to `hot-code`, since the fix for that is not to
+are one round. Python code of your own inside validation is left to `hot-code`, since the fix for that is not to
 validate less.
 """
 
 from itertools import pairwise
 from statistics import fmean, median
 
-from ...analysis.ledger import Slice, grouped, longest_group, seconds, state_share, steady_part
+from ...analysis.ledger import Slice, grouped, longest_group, state_share
 from ...model import Frame, Location
 from ...model.fix import LessOften, SetOption
-from ...model.units import counted, duration, percent
+from ...model.units import counted, duration
 from ...probe.schema import Observation, Phase, Scope
 from ..evidence.table import MOST, largest, short
 from ..loader_advice import loader_advice
@@ -36,26 +35,16 @@ def _outermost_own_line(evidence: Evidence, pieces: list[Slice]) -> Location | N
     return evidence.code.locate(longest_group(pieces, branch))
 
 
-def _final_test_s(evidence: Evidence) -> float:
-    """What a round after the last step took beyond the usual, if it is unlike all the others."""
-    run = evidence.run
-    rounds = run.observations.get(Observation.EVALUATIONS, ())
-    if len(rounds) < 2 or rounds[-1][0] != run.steps_before + (run.steps or 0):
-        return 0.0
-    *earlier_s, last_s = (float(round_s) for _, round_s in rounds)
-    return last_s - median(earlier_s) if last_s > _UNLIKE * max(earlier_s) else 0.0
-
-
-def _schedule_in_words(evidence: Evidence, passes: int, final_s: float) -> str:
+def _schedule_in_words(evidence: Evidence, passes: int) -> str:
     """A plain loop may have several evaluations, each at an interval of its own. A trainer has one."""
-    steps, pass_s = evidence.steady.steps, (evidence.steady.phases["validation"] - final_s) / passes
+    steps, pass_s = evidence.steady.steps, evidence.steady.phases["validation"] / passes
     rounds = [one for one in evidence.run.observations.get(Observation.EVALUATIONS, ()) if one[0]]
     if len(rounds) < 3:
         return f"It runs every {counted(steps / passes, 'step')}, for {duration(pass_s)}."
-    second_longest_s = sorted(round_s for _, round_s in rounds)[-2]  # The very longest may have met a stall.
-    long = [(step, round_s) for step, round_s in rounds if round_s * _UNLIKE >= second_longest_s]
+    second_longest_s = sorted(seconds for _, seconds in rounds)[-2]  # The very longest may have met a stall.
+    long = [(step, seconds) for step, seconds in rounds if seconds * _UNLIKE >= second_longest_s]
     if len(long) < len(rounds) and (interval := _interval(long)):
-        long_s, others = fmean(round_s for _, round_s in long), "Shorter rounds come in between."
+        long_s, others = fmean(seconds for _, seconds in long), "Shorter rounds come in between."
         return f"Its longest kind runs every {counted(interval, 'step')}, for {duration(long_s)}. {others}"
     if interval := _interval(rounds):
         return f"It runs every {counted(interval, 'step')}, for {duration(pass_s)}."
@@ -88,13 +77,10 @@ def check(evidence: Evidence) -> Claims:
     interval = steady.steps / passes
     schedule = LessOften(evidence.times_less_often(pieces), interval, "step" if passes > epochs + 1 else "epoch")
     fix = SetOption("validation_interval", schedule, "Evaluate less often, or on a part of the set.")
-    final_s = _final_test_s(evidence)
-    part = max(0.0, 1 - final_s / (seconds(steady_part(pieces)) or 1.0))
-    title = f"Validation takes {percent(part * evidence.share(pieces))} of the time"
-    text = _schedule_in_words(evidence, passes, final_s)
-    text += f" That leaves out {duration(final_s)} in a longer round after the last step." if final_s else ""
+    title = f"Validation takes {evidence.percent(pieces)} of the time"
+    text = _schedule_in_words(evidence, passes)
     # Early stopping and the choice of the best checkpoint depend on how often it runs.
-    yield Claim(title, text, fix, _outermost_own_line(evidence, pieces), pieces, part, changes_results=True)
+    yield Claim(title, text, fix, _outermost_own_line(evidence, pieces), pieces, changes_results=True)
 
 
 def check_phase(table: Table) -> Charges:
@@ -103,9 +89,9 @@ def check_phase(table: Table) -> Charges:
         return
     # A hook that takes most of the time is a cause of its own, which validating less often would only hide.
     costs = {
-        name: cost_s
-        for name, cost_s in table.free(lambda span: span.phase == Phase.VALIDATION).items()
-        if cost_s <= MOST * table.whole_s or table.role(name) != "evaluation hook"
+        name: seconds
+        for name, seconds in table.free(lambda span: span.phase == Phase.VALIDATION).items()
+        if seconds <= MOST * table.whole_s or table.role(name) != "evaluation hook"
     }
     if not costs:
         return

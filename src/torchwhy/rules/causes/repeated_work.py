@@ -60,7 +60,9 @@ def _may_differ(expanding: LineWork, works: list[LineWork]) -> bool:
     (copies,) = expanding.looks.gives
     return any(
         any(value.shape == copies.shape and value != copies for value in work.given)
-        or any(one.name.endswith("_") or one.name in _MIXING for one in work.operators)
+        or any(
+            one.name.endswith("_") or (one.name in _MIXING and one.largest == copies.shape) for one in work.operators
+        )
         for work in works
         if copies in work.given
     )
