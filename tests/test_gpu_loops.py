@@ -117,13 +117,13 @@ def test_the_wait_in_grad_scaler_is_named(record):
 def test_launch_bound(record):
     run, truth = record("tiny_layers")
     assert truth.steady(run).busy < 0.3
-    check_times(run, truth, {}, all_work_asked_for=False)
+    check_times(run, truth, {}, short_kernels=True)
     check_cause(run, {"launch-bound": None})
 
 
 def test_small_batch(record):
     run, truth = record("tiny_layers_and_batch")
-    check_times(run, truth, {}, all_work_asked_for=False)
+    check_times(run, truth, {}, short_kernels=True)
     check_cause(run, {"small-batch": None}, also=["launch-bound"])
 
 

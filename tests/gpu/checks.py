@@ -15,11 +15,12 @@ def model_phases(device_s, **more):
     return {phase: phases.get(phase, 0) + more.get(phase, 0) for phase in phases | more}
 
 
-def check_times(run, truth, planted, all_work_asked_for=True):
+def check_times(run, truth, planted, all_work_asked_for=True, short_kernels=False):
     """`planted` has the seconds a step that each phase takes at least, on the device's clock.
 
     Whatever more a step truly took is the host's noise, which may fall in any phase. Real hardware knows its busy time
-    only if `all_work_asked_for`, so not where copies or torch's own kernels matter.
+    only if `all_work_asked_for`, so not where copies or torch's own kernels matter. Polls miss `short_kernels`,
+    whose share of a step is the larger the faster the host is.
     """
     steady = truth.steady(run)
     margin_s = TOLERANCE * steady.period_s
@@ -35,7 +36,10 @@ def check_times(run, truth, planted, all_work_asked_for=True):
         least_s = planted.get(phase, 0)
         assert least_s - margin_s <= phases.get(phase, 0) <= least_s + max(noise_s, 0) + margin_s, (phase, phases)
 
-    if all_work_asked_for or not REAL:
+    if short_kernels:
+        assert any("busier than these figures say" in warning for warning in run.warnings)
+        assert REAL or run.device_busy <= steady.busy + TOLERANCE, steady
+    elif all_work_asked_for or not REAL:
         assert run.device_busy == approx(steady.busy, abs=TOLERANCE), steady
     assert not truth.violations
     assert not [warning for warning in run.warnings if "turned off" in warning]
