@@ -11,6 +11,7 @@ from helpers import rows, spin
 
 import torchwhy
 from torchwhy.probe.sampler import CollectorPauses
+from torchwhy.probe.session import Session
 from torchwhy.probe.stacks import read_stack
 
 
@@ -114,3 +115,29 @@ def test_a_librarys_import_is_one_entry_and_a_module_of_the_users_has_its_functi
     seen = {(frame.module, frame.function) for frame in frames if frame.module.startswith("slow_")}
     assert {function for module, function in seen if module == "slow_library.py"} == {"<module>"}
     assert ("slow_settings.py", "set_up_slow_settings") in seen
+
+
+@pytest.mark.flaky(reruns=2)
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_the_switch_interval_is_short_as_soon_as_an_import_ends(tmp_path, monkeypatch, is_watched):
+    library = tmp_path / "site-packages"
+    library.mkdir()
+    (library / "sleepy.py").write_text("import sys, time\n(lambda: time.sleep(0.5))()\nseen = sys.getswitchinterval()")
+    monkeypatch.syspath_prepend(library)
+    with torchwhy.record():
+        if is_watched:
+            Session.active._watcher.expect("sleepy")
+        during_s, after_s = importlib.import_module("sleepy").seen, sys.getswitchinterval()
+        torch.ones(1, requires_grad=True).sum().backward()
+    del sys.modules["sleepy"]
+    assert after_s < 1e-4 and (during_s > 1e-3) == is_watched
+
+
+@pytest.mark.flaky(reruns=2)
+def test_the_switch_interval_is_short_before_the_first_sample(monkeypatch):
+    monkeypatch.setattr("torchwhy.probe.sampler._BEFORE_TRAINING_S", 0.6)
+    with torchwhy.record():
+        time.sleep(0.2)
+        interval_s = sys.getswitchinterval()
+        torch.ones(1, requires_grad=True).sum().backward()
+    assert interval_s < 1e-4

@@ -113,6 +113,10 @@ class Recorder:
             self._sampler.poll_device = poll_device
         return self._sampler is not None
 
+    def note_import(self, under_way: bool) -> None:
+        if sampler := self._sampler:
+            sampler.note_import(under_way)
+
     def claim(self) -> bool:
         """Training is happening on this thread. Follow it, unless another one that trains is being followed."""
         loop = self.loop

@@ -59,6 +59,7 @@ class Sampler:
         self._collector = CollectorPauses(time.perf_counter)
         self._others: dict[int, tuple[CodeType, int]] = {}
         self._others_busy = 0.0
+        self._is_alone, self._is_importing = True, False
         self._threads = OtherThreads()
         # Gives what a sample's state ends with: whether a device had work to do, or nothing where that is not known.
         self.poll_device: Callable[[], str | None] = str
@@ -72,6 +73,7 @@ class Sampler:
 
     def wait_and_sample(self, thread: int, native_thread: int, training: bool) -> None:
         """The rate starts high, for short runs, and falls as samples pile up, for long ones."""
+        self._switching.shorten(self._is_alone and not self._is_importing)
         # If this thread was held up elsewhere, as by a stalled write, one sample cannot speak for all that time.
         self._last = max(self._last, self._timeline.clock() - _SLOWEST_S)
         if training:
@@ -93,8 +95,8 @@ class Sampler:
         if self._followed and self._followed() != thread:  # Another has taken over, and the span is that one's.
             self._last = self._timeline.clock()
             return
-        inside_import = 0 if training else self._stacks.depth_of_import(stack)
-        del stack[:inside_import]  # That part is deep and never comes again, so it is slow to number.
+        if not training:  # The inside of an import is deep and never comes again, so it is slow to number.
+            del stack[: self._stacks.depth_of_import(stack)]
         span, state = seen[1], _state(waits, *seen[2:]) if seen[2:] else None
         device = self.poll_device() or ""
         if self._timeline.current is not span:  # The answer may be of a later moment.
@@ -116,20 +118,25 @@ class Sampler:
         for frames, kind, seconds in [*parts, (hold.stack, records.WAITING_FOR_GIL, waited_s)] if hold else parts:
             if stack and seconds > 0:
                 span.add_sample((self._stacks.number(frames), kind + device), seconds)
-        self._adapt_to(positions, is_importing=inside_import > 0)
+        self._adapt_to(positions)
 
-    def _adapt_to(self, others: dict[int, tuple[CodeType, int]], is_importing: bool) -> None:
-        """A short switch interval would change how busy Python threads are scheduled, so it yields to them.
-
-        An import holds the GIL in long calls, during which this thread would wake at each interval for nothing.
-        """
+    def _adapt_to(self, others: dict[int, tuple[CodeType, int]]) -> None:
+        """A short switch interval would change how busy Python threads are scheduled, so it yields to them."""
         moved = any(self._others.get(thread, position) != position for thread, position in others.items())
         # A tight loop is found at the same place each time, where it lets go of the GIL.
         busy = 1.0 if moved or self._threads.cores > _BUSY_CPU else 0.0
         self._others = others
         self._others_busy += (busy - self._others_busy) / 8
-        is_alone = self._others_busy < _BUSY_SHARE and self._threads.cores_with_gil < _BUSY_IN_BURSTS
-        self._switching.shorten(is_alone and not is_importing)
+        self._is_alone = self._others_busy < _BUSY_SHARE and self._threads.cores_with_gil < _BUSY_IN_BURSTS
+
+    def note_import(self, under_way: bool) -> None:
+        """An import holds the GIL in long calls, during which this thread would wake at each interval for nothing.
+
+        The importing thread has to say when it ends. At the usual interval, code that lets go of the GIL only for
+        moments can keep this thread out for seconds, and the next line would get that time.
+        """
+        self._is_importing = under_way
+        self._switching.shorten(self._is_alone and not under_way)
 
     def close(self) -> None:
         self._switching.release()

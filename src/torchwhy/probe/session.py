@@ -40,6 +40,7 @@ class Session:
         self.torch_hooks: TorchHooks | None = None
         self._patcher = Patcher(self.recorder.fail, self.recorder.recover, self.recorder.untimed)
         self._watcher = watcher or ImportWatcher()
+        self._watcher.on_importing = self._patcher.guard("its note of imports", self.recorder.note_import)
 
     def start_for_process(self) -> None:
         """Record until the process ends."""

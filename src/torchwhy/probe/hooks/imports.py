@@ -14,6 +14,8 @@ class ImportWatcher:
         self._waiting: dict[str, Callable[[Any], None]] = {}
         self._searching: set[str] = set()
         self._executing: set[str] = set()
+        self.on_importing: Callable[[bool], object] = bool
+        """Told whether a watched import is under way, as each begins and ends."""
         sys.meta_path.insert(0, self)
 
     def when_imported(self, name: str, callback: Callable[[Any], None]) -> None:
@@ -56,6 +58,7 @@ class ImportWatcher:
             vars(loader).pop("exec_module", None)
             self._executing.add(name)
             try:
+                self.on_importing(True)
                 execute(module)
             except BaseException as error:
                 if error.__traceback__:
@@ -63,6 +66,7 @@ class ImportWatcher:
                 raise
             finally:
                 self._executing.discard(name)
+                self.on_importing(bool(self._executing))
             callback = self._waiting.pop(name, None)
             if callback is not None:
                 callback(module)
