@@ -45,7 +45,9 @@ class LineWork:
 
     def without(self, callers: Collection[Callers]) -> "LineWork | None":
         """None if it has no others."""
-        own = [line for line in self.own if self.callers_in(line.stack) not in callers] if callers else self.own
+        if not callers:
+            return self
+        own = [line for line in self.own if self.callers_in(line.stack) not in callers]
         return LineWork(self._inside, self.inspection, own, {*self.left_out, *callers}) if own else None
 
     def unless(self, is_sound: Callable[["LineWork"], object]) -> "LineWork | None":
