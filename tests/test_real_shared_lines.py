@@ -106,13 +106,14 @@ def test_pairs_that_go_through_tanh_are_needed_whatever_another_caller_gives():
 
     def attend(queries, keys):
         pairs = queries[:, None] + keys[None]
-        scores = pairs.tanh().sum(2)
+        hidden = pairs.tanh()
+        scores = hidden.sum(2)
         return scores.mean()
 
     def loss():
-        total = attend(layer(torch.rand(128, 64)), keys)
-        for _ in range(2):
-            total = total + attend(layer(torch.rand(12_000, 64)), keys[:1])
+        total, many = attend(layer(torch.rand(128, 64)), keys), layer(torch.rand(4096, 64))
+        for _ in range(7):
+            total = total + attend(many, keys[:1])
         return total
 
     assert "only to be reduced" not in str(run_steps(loss, layer).findings)
