@@ -14,7 +14,7 @@ import weakref
 from collections import UserDict, UserList
 from contextlib import nullcontext
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodDescriptorType
 from typing import Any, Callable, TypeVar
 
@@ -25,7 +25,8 @@ Result = TypeVar("Result")
 
 
 def is_a(value: object, *kinds: type) -> bool:
-    return any(base is kind for base in type(value).__mro__ for kind in kinds)
+    # `issubclass` would ask a kind's metaclass, which may be the script's own.
+    return any(map(type.__subclasscheck__, kinds, repeat(type(value))))
 
 
 def is_of_a_framework(definition: type | FunctionType) -> bool:
