@@ -68,7 +68,8 @@ def _recorded_extent(run: Run) -> str:
     if steady.step_s * steady.steps < 0.9 * steady.seconds:
         text += f" Without validation and the work between epochs, a step takes {duration(steady.step_s)}."
     if steady.untimed_steps:
-        timed, points = percent(1 - steady.untimed_steps / steady.steps), max(0.1, 100 * steady.margin)
+        share, points = 1 - steady.untimed_steps / steady.steps, max(0.1, 100 * steady.margin)
+        timed = "over 99%" if share > 0.99 else percent(share)
         text += f" Phases were timed in {timed} of the steps, so a share may be out by {points:.1f} points."
     return text
 
