@@ -14,9 +14,10 @@ from typing import Any, Callable
 from . import installed, records
 from .answers import Answerer, Children
 from .code import CodeIndex
+from .fact_log import FactLog
 from .loop import Loop
 from .machine import Load, memory_left
-from .passive import MISSING, ByIdentity, plain
+from .passive import ByIdentity, plain
 from .plain_loop import Facts
 from .progress import Progress
 from .sampler import Sampler, can_sample
@@ -89,7 +90,8 @@ class Recorder:
         self.batch_due = self.settings_due = True
         self.world_size = 1
         self._settings_read_at = timeline.started
-        self._facts: dict[tuple[str, str], Any] = {}
+        self._facts = FactLog(self.loop, self.writer)
+        self.windows.on_cut.append(self._facts.end_window)
         self._stopwatches: dict[str, list[float]] = {}
         self._sampler: Sampler | None = None
         self._ticking = True
@@ -250,13 +252,10 @@ class Recorder:
 
     def note(self, section: str, values: dict[str, Any]) -> None:
         """Record those of the facts that have changed."""
-        changed = {name: value for name, value in values.items() if self._facts.get((section, name), MISSING) != value}
-        if changed:
-            self._facts.update({(section, name): value for name, value in changed.items()})
-            self.writer.add(section, step=self.loop.steps, values=changed)
+        self._facts.note(section, values)
 
     def fact(self, section: str, name: str) -> Any:
-        return self._facts.get((section, name))
+        return self._facts.get(section, name)
 
     def note_made(self, made: object) -> None:
         if self.loop.thread:
@@ -271,7 +270,8 @@ class Recorder:
 
     def note_batch(self, facts: Facts) -> None:
         """Record a training batch's shapes and, if it is the first of its pass, the facts of its loader."""
-        self.writer.add("batch", step=self.loop.steps, **facts.pop("batch"))
+        if "batch" in facts:
+            self.writer.add("batch", step=self.loop.steps, **facts.pop("batch"))
         for section, values in facts.items():
             self.note(section, values)
 

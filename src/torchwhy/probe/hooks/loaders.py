@@ -20,6 +20,9 @@ from .lengths import DatasetLengths
 from .patching import Hooks, Patcher, span_opener
 from .step_watcher import StepWatcher
 
+# A pass may be a single step. Describing each one's first batch would then cost a fifth of a millisecond, and a record.
+_MOST_FIRST_BATCHES_IN_A_WINDOW = 4
+
 
 class _IteratorState:
     """What is known of one iterator. Kept beside it, since anything set on it could end up pickled."""
@@ -51,6 +54,7 @@ class LoaderHooks(Hooks):
         self._outer: Pass | None = None
         self._settings, self._iterators = ByIdentity(), ByIdentity()
         self._workers: set[int] = set()
+        self._window = self._first_batches = 0
         self._lengths = DatasetLengths(patcher, torch)
         # One call less than a look in `_iterators`, at every step.
         self._latest: _IteratorState | None = None
@@ -208,13 +212,22 @@ class LoaderHooks(Hooks):
                 loop.early_batches.facts = self._batch_facts(batch, state)
 
     def _batch_facts(self, batch: object, state: _IteratorState) -> Facts:
-        facts = {"batch": {"tensors": self._tensors_in(self._torch, batch) or []}}
-        if state.facts:
+        facts: Facts = {}
+        is_described_first = bool(state.facts) and self._admits_first_batch()
+        if is_described_first or self._recorder.batch_due:
+            facts["batch"] = {"tensors": self._tensors_in(self._torch, batch) or []}
+        if is_described_first:
             self._look_for_subnormals(batch)
+        if state.facts:
             facts.update(state.facts)
             facts.update(self._first_batch_facts(state.iterator()) or {})
             state.facts = {}
         return facts
+
+    def _admits_first_batch(self) -> bool:
+        window = self._recorder.windows.written
+        self._window, self._first_batches = window, self._first_batches + 1 if window == self._window else 1
+        return self._first_batches <= _MOST_FIRST_BATCHES_IN_A_WINDOW or not self._loop.steps
 
     def _note_batch(self, batch: object, state: _IteratorState, plain_pass: Pass | None) -> None:
         facts = self._batch_facts(batch, state)
