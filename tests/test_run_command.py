@@ -52,6 +52,18 @@ def test_a_signal_reaches_the_script_once_and_leaves_a_report(number, send):
     assert load().complete == (number == signal.SIGINT)
 
 
+def test_a_script_that_ends_quietly_at_sigterm_is_said_to_have_been_sent_it():
+    script = write_script("""
+        import os, signal, sys, time, torch
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        torch.ones(1, requires_grad=True).sum().backward()
+        os.kill(os.getppid(), signal.SIGTERM)
+        time.sleep(60)
+    """)
+    done = torchwhy("run", script)
+    assert done.returncode == 0 and "The command was sent SIGTERM, so this may be only part" in done.stderr
+
+
 def test_step_limit_runs_no_more_of_the_script_or_its_parents():
     Path("model.pt").write_text("the good model")
     done = torchwhy("run", "--steps", 7, "--", "sh", "-c", f"python {PLAIN} finish 2; touch exported")

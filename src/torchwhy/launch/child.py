@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -119,6 +120,8 @@ class Child:
         status = 0 if stopped else self._process.returncode
         if status and self._kills.were_recent():
             self._manifest["killed_for_memory"] = True
+        if signal.SIGTERM in relay.received:  # Lightning catches it, and exits with 0.
+            self._manifest["terminated"] = True
         _note_end(self.folder, {**self._manifest, "pid": self.pid, "ended": time.time(), "exit_status": status})
         return Outcome(self.folder, status, stopped, tuple(relay.received), timed_out, unguarded)
 

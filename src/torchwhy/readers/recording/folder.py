@@ -322,7 +322,8 @@ def _notes_on_ending(manifest: Json, process: Process, complete: bool, windows: 
         return []
     how = f"was ended by signal {-status}" if status and status < 0 else f"exited with status {status}"
     if complete:
-        return [f"The command {how}, so this may be only part of the training."] if status else []
+        how = how if status else "was sent SIGTERM" if manifest.get("terminated") else ""
+        return [f"The command {how}, so this may be only part of the training."] if how else []
     if status is None:
         return ["The recording is incomplete: the run is still going, or was killed."]
     if status:
