@@ -209,6 +209,22 @@ def test_a_sound_run_is_told_what_is_left():
     assert run.findings == () and "Worth trying" in invoke("report", run.source).stdout
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", ["to_dense", "to_sparse", "to_sparse_csr"])
+def test_a_sparse_product_is_said_to_be_one_and_is_not_offered_autocast(layout):
+    layer, rows = nn.Linear(64, 64), torch.randn(1000, 64)
+    links, is_sparse = getattr((torch.rand(1000, 1000) < 0.1).float(), layout)(), layout != "to_dense"
+
+    def loss():
+        hidden = layer(rows)
+        mixed = links @ hidden
+        return mixed.mean()
+
+    run = altered(run_steps(loss, layer), settings={"cpu.fast_dtypes": ["bfloat16"]})
+    assert ("with a sparse matrix" in account(line(run, "links @ hidden"))) == is_sparse
+    assert ("autocast=bfloat16" in changes(run)) != is_sparse
+
+
 @pytest.mark.flaky(reruns=2)
 def test_a_fused_optimizer_is_offered_until_it_is_used():
     model, rows = wide(), torch.randn(64, 16)

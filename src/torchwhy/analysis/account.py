@@ -115,10 +115,11 @@ def call_words(work: LineWork, callee: Callee) -> str:
 def rate(work: LineWork, step_s: float | None) -> float | None:
     """Its FLOP/s, if its time is mostly in products."""
     products_s = sum(one.product_s for one in work.operators)
-    if not (step_s and work.regular) or products_s < _MOSTLY_PRODUCTS * work.seconds:
+    is_sparse = any(one.sparse for one in work.operators)
+    if not (step_s and work.regular) or is_sparse or products_s < _MOSTLY_PRODUCTS * work.seconds:
         return None
     achieved, best = sum(one.flops for one in work.operators) / step_s, work.inspection.best_rate or math.inf
-    # Beyond the best, the shapes have overstated the work, as those of a sparse matrix do.
+    # Beyond the best, the shapes have overstated the work.
     return achieved if achieved and (achieved <= best or work.dtype != "float32") else None
 
 
@@ -136,6 +137,8 @@ def _computing(work: LineWork, step_s: float | None) -> str:
         first = max(forward or operators, key=lambda one: one.product_s)
         operands = " by ".join(map(dimensions, first.shapes[:2])) or f"up to {dimensions(first.largest)}"
         words = f"does {_counted(first, work)}{_which(first, work)} of {operands}{dtype} values"
+        if first.sparse:
+            return f"{words}, with a sparse matrix"
         achieved, best = rate(work, step_s), work.inspection.best_rate
         if achieved and best:
             words += f", at {achieved / 1e9:,.0f} GFLOP/s, {percent(achieved / best)} of this CPU's float32 rate"

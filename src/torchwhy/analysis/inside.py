@@ -131,7 +131,8 @@ def merged(operators: Iterable[Operator]) -> list[Operator]:
             names = ("calls", "seconds", "values", "flops", "product_s", "moved", "moving_s")
             sums = {name: getattr(first, name) + getattr(one, name) for name in names}
             differ = first.shapes_differ or one.shapes_differ or first.shapes != one.shapes
-            found[one.name, one.backward] = first._replace(**sums, shapes_differ=differ)
+            sparse = first.sparse or one.sparse
+            found[one.name, one.backward] = first._replace(**sums, shapes_differ=differ, sparse=sparse)
     return sorted(found.values(), key=lambda one: -one.seconds)
 
 

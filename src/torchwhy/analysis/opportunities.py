@@ -29,6 +29,9 @@ def opportunities(run: Run, slices: Sequence[Slice], inside: Inside) -> tuple[Op
     found = [*_fused_optimizer(run, steady, lines), *_in_the_model(run, model_s, in_model)]
     if run.on_accelerator:
         found += _faster_products(run, steady, in_model)
+    # A sparse product raises an error in bfloat16, in some layouts.
+    if any(one.sparse for line in lines for one in line.operators):
+        found = [one for one in found if one[0] != _AUTOCAST[0]]
     steps, least_s = run.steady.steps, _LEAST_SHARE * run.steady.seconds
     large = (one for one in found if one[2] >= least_s)
     return tuple(Opportunity(str(option), title, time / steps, option=option) for option, title, time in large)
@@ -98,7 +101,8 @@ def _faster_products(run: Run, steady: Sequence[Slice], lines: Sequence[Line]) -
 
 def _is_one_kernel(operator: Operator) -> bool:
     """A product, or a fused layer, which a compiler leaves as it is."""
-    return operator.product_s > operator.seconds / 2 or operator.kernel.startswith(("mkldnn_", "_scaled_dot_product_f"))
+    is_fused = operator.kernel.startswith(("mkldnn_", "_scaled_dot_product_f"))
+    return operator.product_s > operator.seconds / 2 or operator.sparse or is_fused
 
 
 def _attention_s(operators: Sequence[Operator]) -> float:

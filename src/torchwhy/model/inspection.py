@@ -78,6 +78,8 @@ class Operator(NamedTuple):
     """In copying, joining and filling."""
     shapes_differ: bool = False
     """Whether another call was seen with other operands."""
+    sparse: bool = False
+    """Whether a product has a sparse operand. Its shapes and `flops` then overstate the work."""
 
     @property
     def shape(self) -> Shape:

@@ -77,6 +77,7 @@ class Parts:
         self.largest: list[int] = []
         self.flops = self.moved = 0
         self.in_products = self.in_moves = 0.0
+        self.has_sparse_product = False
         self.kernels: dict[str, float] = {}
         whole_s = event.seconds or 1.0
         waiting = [(event, False, False)]
@@ -93,6 +94,7 @@ class Parts:
                 self.largest = max((self.largest, *worked_on), key=prod)
                 own = share - sum(part.seconds for part in inside) / whole_s
                 self.kernels[name[6:]] = self.kernels.get(name[6:], 0.0) + own
+            self.has_sparse_product |= in_product and name == "aten::_nnz"  # The shapes do not show it.
             if flops:
                 self.flops, self.in_products = self.flops + flops, self.in_products + share
             if moves:

@@ -63,7 +63,7 @@ class Operator:
         self.calls = self.values = self.moved = self.flops = 0
         self.seconds = self.moving_s = self.product_s = self.longest_s = 0.0
         self.shapes: list[list[int]] = []
-        self.shapes_differ = False
+        self.shapes_differ = self.sparse = False
         self.largest: list[int] = []
         self.inside: dict[str, float] = defaultdict(float)
         self.last_short: Parts | None = None
@@ -74,6 +74,7 @@ class Operator:
         self.values += prod(parts.largest)
         self.flops += parts.flops
         self.moved += parts.moved
+        self.sparse |= parts.has_sparse_product
         self.product_s += parts.in_products * seconds
         self.moving_s += parts.in_moves * seconds
         self.largest = max(parts.largest, self.largest, key=prod)
@@ -86,7 +87,7 @@ class Operator:
             self.longest_s, self.shapes = seconds, shapes
 
     def as_record(self) -> dict[str, Any]:
-        names = ("calls", "values", "moved", "flops", "shapes", "shapes_differ", "largest")
+        names = ("calls", "values", "moved", "flops", "shapes", "shapes_differ", "sparse", "largest")
         counts = {name: getattr(self, name) for name in names}
         times = {name: round(getattr(self, name), 7) for name in ("seconds", "moving_s", "product_s")}
         return {**counts, **times, "kernel": max(self.inside, key=self.inside.__getitem__, default="")}

@@ -90,7 +90,7 @@ def _operator(record: Json, scale: float) -> Operator:
     names = ("calls", "seconds", "values", "flops", "product_s", "moved", "moving_s")
     figures: dict[str, Any] = {name: amount(record[name]) * scale for name in names}
     shapes, largest = tuple(map(_shape, record["shapes"])), _shape(record["largest"])
-    figures["shapes_differ"] = bool(record.get("shapes_differ"))
+    figures.update({name: bool(record.get(name)) for name in ("shapes_differ", "sparse")})
     name, kernel = str(record["name"]), str(record["kernel"])
     return Operator(name, bool(record["backward"]), shapes=shapes, largest=largest, kernel=kernel, **figures)
 
