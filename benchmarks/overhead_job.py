@@ -28,6 +28,7 @@ SIZES = {
     ("lightning", 1): (32, 8),
     ("lightning", 25): (1408, 192),
 }
+ROWS = 12288
 Pace = Callable[[int], None]
 
 
@@ -105,11 +106,11 @@ def timed(seconds: float) -> Pace:
     return pace
 
 
-def build(loop: str, step_ms: int, workers: int = 0) -> tuple[nn.Module, DataLoader]:
+def build(loop: str, step_ms: int, workers: int = 0, rows: int = ROWS) -> tuple[nn.Module, DataLoader]:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     width, batch_size = SIZES[loop, step_ms]
-    data = TensorDataset(torch.randn(12288, 64), torch.randn(12288, 1))
+    data = TensorDataset(torch.randn(rows, 64), torch.randn(rows, 1))
     loader = DataLoader(data, batch_size=batch_size, num_workers=workers, persistent_workers=workers > 0)
     if not width:
         return nn.Linear(64, 1, bias=False), loader
@@ -117,8 +118,8 @@ def build(loop: str, step_ms: int, workers: int = 0) -> tuple[nn.Module, DataLoa
     return nn.Sequential(*layers), loader
 
 
-def plain(step_ms: int, pace: Pace, tool: str = "", workers: int = 0, wrap: Callable = lambda model: model) -> None:
-    model, loader = build("plain", step_ms, workers)
+def plain(step_ms: int, pace: Pace, tool: str = "", wrap: Callable = lambda model: model, **data: int) -> None:
+    model, loader = build("plain", step_ms, **data)
     model = wrap(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
     around_step = nullcontext
@@ -137,6 +138,11 @@ def plain(step_ms: int, pace: Pace, tool: str = "", workers: int = 0, wrap: Call
                 optimizer.step()
             steps += 1
             pace(steps)
+
+
+def short_epochs(step_ms: int, pace: Pace, tool: str = "") -> None:
+    """Ten steps are too few to take the hooks out for, so this stands for the loops in which every step is timed."""
+    plain(step_ms, pace, tool, rows=10 * SIZES["plain", step_ms][1])
 
 
 def two_ranks(step_ms: int, pace: Pace, tool: str = "") -> None:
@@ -191,5 +197,11 @@ if __name__ == "__main__":
     if tool == ["torch-profiler"]:  # It is never stopped, so the time to read its events is not counted.
         torch.profiler.profile().start()
     paces = {"baton": baton, "start": start, "memory": memory, "timed": timed}
-    loops = {"plain": plain, "lightning": lightning, "workers": partial(plain, workers=1), "ranks": two_ranks}
+    loops = {
+        "plain": plain,
+        "lightning": lightning,
+        "short-epochs": short_epochs,
+        "workers": partial(plain, workers=1),
+        "ranks": two_ranks,
+    }
     loops[loop](int(step_ms), paces[pace](float(amount)), *tool)

@@ -20,7 +20,7 @@ from overhead_tools import TOOLS, Job, JobFailed, job_under, show, with_interval
 
 BLOCKS = {1: 20, 25: 2}
 # The sizes of step for each loop, in ms.
-LOOPS = {"lightning": (1, 25), "plain": (1, 25), "workers": (1,), "ranks": (1,)}
+LOOPS = {"lightning": (1, 25), "plain": (1, 25), "short-epochs": (1,), "workers": (1,), "ranks": (1,)}
 WIDTHS = range(32, 2080, 16)
 WARM_UP_STEPS = 12
 STRETCH_S = 2.5
