@@ -49,6 +49,13 @@ def test_loaders_that_take_turns_give_the_settings_of_most_steps(clock, order):
     assert records["settings"] + records["work"] < 400
 
 
+@pytest.mark.parametrize("lengths", [(2, 3, 4), (5, 3, 3), (5, 2, 4)])
+def test_of_three_loaders_none_need_have_half_the_steps(clock, lengths):
+    loaders = [loader(length, size) for length, size in zip(lengths, (2, 4, 8), strict=True)]
+    run, _ = train(clock, lambda: loaders, 200)
+    assert run.settings["loader.batch_size"] == max(loaders, key=len).batch_size
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_value_that_holds_for_most_steps_and_the_last_one_are_read_back(seed):
     chance, loop, changes = random.Random(seed), SimpleNamespace(steps=0), []

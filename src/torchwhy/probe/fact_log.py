@@ -10,20 +10,27 @@ from .writer import Writer
 
 # A fact may change in every step, as where two loaders take turns. The file would then grow with the steps.
 _MOST_CHANGES_IN_A_WINDOW = 8
+_MOST_VALUES_COUNTED = 32
 
 
-class _Majority:
-    """Finds the value that holds for over half of the steps, if one does, by Boyer and Moore's vote."""
+class _Tally:
+    """The steps for which each value of a fact has held. It has lists, since a value may be no key."""
 
-    def __init__(self, step: int, value: Any) -> None:
+    def __init__(self, step: int) -> None:
         self.first_step = self._counted_to = step
-        self.value, self._lead = value, 0
+        self._values: list[Any] = []
+        self._steps: list[int] = []
 
     def count(self, value: Any, until_step: int) -> None:
         steps, self._counted_to = until_step - self._counted_to, until_step
-        self._lead += steps if value == self.value else -steps
-        if self._lead < 0:
-            self.value, self._lead = value, -self._lead
+        if value in self._values:
+            self._steps[self._values.index(value)] += steps
+        elif len(self._values) < _MOST_VALUES_COUNTED:
+            self._steps.append(steps)
+            self._values.append(value)
+
+    def longest_held(self) -> Any:
+        return max(zip(self._steps, self._values), key=lambda pair: pair[0])[1]
 
 
 class FactLog:
@@ -31,7 +38,7 @@ class FactLog:
         self._loop, self._writer = loop, writer
         self._values: dict[tuple[str, str], Any] = {}
         self._changes: dict[tuple[str, str], int] = {}
-        self._unwritten: dict[tuple[str, str], _Majority] = {}
+        self._unwritten: dict[tuple[str, str], _Tally] = {}
 
     def get(self, section: str, name: str) -> Any:
         return self._values.get((section, name))
@@ -45,10 +52,10 @@ class FactLog:
                 continue
             self._values[key] = value
             changes = self._changes[key] = self._changes.get(key, 0) + 1
-            if majority := self._unwritten.get(key):
-                majority.count(before, step)
+            if tally := self._unwritten.get(key):
+                tally.count(before, step)
             elif changes > _MOST_CHANGES_IN_A_WINDOW:
-                self._unwritten[key] = _Majority(step, value)
+                self._unwritten[key] = _Tally(step)
             else:
                 to_write[name] = value
         if to_write:
@@ -57,9 +64,10 @@ class FactLog:
     def end_window(self) -> None:
         """A reader wants the value that held for most steps, so that one stands for the changes left out."""
         unwritten, self._unwritten, self._changes = self._unwritten, {}, {}
-        for (section, name), majority in unwritten.items():
-            step, value = self._loop.steps, self.get(section, name)
-            majority.count(value, step)
-            self._writer.add(section, step=majority.first_step, values={name: majority.value})
-            if value != majority.value:
-                self._writer.add(section, step=step, values={name: value})
+        for (section, name), tally in unwritten.items():
+            step, last = self._loop.steps, self.get(section, name)
+            tally.count(last, step)
+            usual = tally.longest_held()
+            self._writer.add(section, step=tally.first_step, values={name: usual})
+            if last != usual:
+                self._writer.add(section, step=step, values={name: last})
