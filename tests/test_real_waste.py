@@ -296,6 +296,22 @@ def test_copying_in_pairs_that_are_summed_away():
     assert causes(run_steps(additive_attention, layer)) == []
 
 
+@pytest.mark.parametrize(("points", "hidden", "is_found"), [(1024, 1, True), (1024, 64, False), (8, 1, False)])
+def test_copying_by_a_repeat_is_named_only_if_it_is_large_and_a_layer_reduces_it(points, hidden, is_found):
+    code, places = nn.Parameter(torch.rand(16, 64)), torch.rand(16, points, 1)
+    decoder = nn.Sequential(nn.Linear(65, hidden), nn.ReLU(), nn.Linear(hidden, 1))
+    decoder.code = code
+
+    def loss():
+        tiled = code.unsqueeze(1).repeat(1, points, 1)
+        joined = torch.cat((places, tiled), dim=2)
+        decoded = decoder(joined)
+        return decoded.mean()
+
+    said = [one.evidence for one in run_steps(loss, decoder).findings if "only to be reduced" in one.title]
+    assert ["makes copies: 16 × 1,024 × 64" in text for text in said] == [True] * is_found
+
+
 def test_a_growing_cost_says_what_was_never_reset():
     class Tally:
         def __init__(self):

@@ -24,6 +24,8 @@ _MOSTLY = 0.5
 _LARGE = 1000
 _SWELLING = 8
 _NEARBY = 6
+# With fewer, an operator's time is in calling it.
+_FEWEST_VALUES_TO_AVOID = 20_000
 # A sum over what these make of two tensors can be had from a matrix product, or from `cdist`.
 _ALGEBRA = {
     "add",
@@ -162,12 +164,14 @@ def swelling_in(work: LineWork) -> Shape | None:
 
 def reducing(work: LineWork, inside: Inside) -> list[LineWork]:
     """If it broadcasts: it and the lines after it, up to one that sums the result away, with only algebra between."""
-    shape, found = swelling_in(work), [work]
-    for one in found if shape else ():
-        names = {operator.name for operator in one.operators if not operator.backward and operator.largest == shape}
+    size, found = math.prod(swelling_in(work) or ()), [work]
+    for one in found if size >= _FEWEST_VALUES_TO_AVOID else ():
+        # A join or a layer gives it another shape, and it is no smaller for that.
+        forward = (operator for operator in one.operators if not operator.backward)
+        names = {operator.name for operator in forward if _SWELLING * math.prod(operator.largest) > size}
         if not (names <= _ALGEBRA if one.operators else one.uses <= _NUMPY) or len(one.all_lines) > len(one.own):
             break
-        large = {value.name for value in one.looks.gives if value.size >= math.prod(shape or ())}
+        large = {value.name for value in one.looks.gives if _SWELLING * value.size > size}
         if not large:
             return found if one.looks.gives else []
         following = (inside.at(one.frame._replace(line=one.frame.line + after)) for after in range(1, _NEARBY))

@@ -5,8 +5,8 @@ operators, forward or backward, or by such functions of NumPy, pandas and Python
 `deepcopy`. A line that calls one of torch's layers is left alone, as is the stacking of samples into a batch.
 Many a model has to join or shift its activations, so a line inside the model must take a third of the training time.
 
-The rule also names a line that broadcasts to at least 8 times the size of its inputs, where only sums and products are
-taken of that before it is reduced again.
+The rule also names a line that broadcasts to at least 8 times the size of its inputs, and to 20,000 values or more,
+where only sums and products are taken of that until it is 8 times smaller again.
 """
 
 from ...analysis.account import account, value_words
@@ -31,6 +31,9 @@ _IN_BACKWARD = (
 _NO_PAIRS = EditSource(
     "Do not build the pairs: use a matrix product, einsum() or cdist(), or apply a linear map to each side first and "
     "add the results by broadcasting."
+)
+_NO_COPIES = EditSource(
+    "Do not repeat it. Leave that to broadcasting, or apply a linear map to each part first and add the results."
 )
 _LEAST_SHARE_IN_A_MODEL = 0.33
 # These join the gradients of all their parts in one go, which is the cure for slicing.
@@ -57,13 +60,15 @@ def _broadcasts(evidence: Evidence) -> Claims:
     for work in filter(None, swelling):
         if pieces := evidence.under(*reducing(work, evidence.inside)):
             source = next(value for value in work.given if value.is_array)
+            names = {one.name for one in work.operators if not one.backward and one.largest}
+            makes, fix = ("copies", _NO_COPIES) if names == {"repeat"} else ("every pair", _NO_PAIRS)
             text = (
-                f"From {value_words(source)}, this line makes every pair: {dimensions(swelling_in(work) or ())} "
+                f"From {value_words(source)}, this line makes {makes}: {dimensions(swelling_in(work) or ())} "
                 "values, which are then summed away. Writing and reading those takes the time."
             )
             at, key = evidence.code.locate(work.frame), evidence.code.line_key(work.frame)
             title = "A large tensor is made only to be reduced"
-            yield Claim(title, text, _NO_PAIRS, at, pieces, key=key, says_what_it_does=True)
+            yield Claim(title, text, fix, at, pieces, key=key, says_what_it_does=True)
 
 
 def _is_the_loaders(piece: Slice) -> bool:
