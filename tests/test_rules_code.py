@@ -137,6 +137,13 @@ class TestHotCode:
         run = build(*small_operations(FORWARD, 50, line), source=f"{loop}\n    {line}")
         assert "on many small operations" in only_finding(run, "hot-code", line).evidence
 
+    def test_one_long_call_beside_a_line_of_python_is_not_many_small_operations(self):
+        product, reading = "scores = np.dot(rows, rows.T)", "found = [scores[a, b] for a, b in edges]"
+        source = f"def score():\n    {product}\n    {reading}"
+        run = build(spend(REST, 26, product, state="native"), spend(REST, 14, reading, state="python"), source=source)
+        finding = only_finding(run, "hot-code", product)
+        assert "most of its time computing" in finding.evidence and "tolist" not in finding.fix
+
     @pytest.mark.parametrize(
         ("activity", "doing", "fix"),
         [

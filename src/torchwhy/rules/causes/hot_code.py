@@ -185,7 +185,7 @@ def _in_your_code(evidence: Evidence, name: str, key: str, pieces: list[Slice]) 
         fix = _KEEP_THE_RESULT
     elif not called and state_share(steady, "python") >= INTERPRETER_BOUND:
         fix = "Work on whole tensors at once, or do it less often."
-    elif not called and state_share(steady, "python") > SMALL_OPERATIONS:
+    elif not called and _is_in_small_operations(steady):
         fix = "Work on whole tensors at once, or call tolist() before reading single elements, or do it less often."
     else:
         fix = "Switch it off if it is not needed, or do it less often or on less data."
@@ -215,12 +215,19 @@ def _phase(pieces: Sequence[Slice]) -> str | None:
     return longest_group(pieces, lambda piece: piece.span.phase)
 
 
+def _is_in_small_operations(pieces: Sequence[Slice]) -> bool:
+    """Line by line, since one long call beside a loop of Python has the same share of Python in all."""
+    lines = grouped(pieces, lambda piece: piece.site).values()
+    in_such_lines = sum(seconds(line) for line in lines if state_share(line, "python") > SMALL_OPERATIONS)
+    return in_such_lines > seconds(pieces) / 2
+
+
 def _described(pieces: Sequence[Slice], called: str) -> str:
     if waits := state_share(pieces, "blocked") > 0.5:
         doing = f"waiting in {called}" if called else "waiting, as for a file, a lock or a sleep"
     elif called:
         doing = f"in {called}"
-    elif state_share(pieces, "python") > SMALL_OPERATIONS:
+    elif _is_in_small_operations(pieces):
         doing = "running Python" if state_share(pieces, "python") > 0.5 else "on many small operations"
     else:
         doing = "computing"
