@@ -302,6 +302,23 @@ def test_each_call_of_an_lbfgs_closure_is_a_step_unless_a_loader_gives_them(net,
     assert (run.result.steps, run.result.work["accumulation"]) == (3 if with_loader else 18, 1)
 
 
+def test_one_update_by_lbfgs_that_holds_many_steps_is_not_called_rare():
+    weight, target = torch.zeros(20_000, requires_grad=True), torch.linspace(1, 50, 20_000)
+    optimizer = torch.optim.LBFGS([weight], lr=0.01, max_iter=80, tolerance_grad=0, tolerance_change=0)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (target * (weight - 1).square()).sum()
+        loss.backward()
+        return loss
+
+    with torchwhy.record() as run:
+        for _ in range(3):
+            optimizer.step(closure)
+    (line,) = [one for one in run.result.hottest if one.location.source == "optimizer.step(closure)"]
+    assert run.result.steps > 200 and "ran only" not in line.doing
+
+
 def test_a_functional_loop_with_no_optimizer_has_steps(net):
     with torchwhy.record() as run:
         for _ in range(8):

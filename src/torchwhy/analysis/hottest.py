@@ -100,6 +100,8 @@ def _calls(line: Sequence[Slice], every: Sequence[Slice], calls: Mapping[Span, i
     called = any(piece.below_site for piece in inside)
     # The line may make other calls too, as when it steps one optimizer and later another.
     others = {piece.span for piece in line if piece.span.phase in _CALLS}
+    # One update by L-BFGS may hold many steps, each of them a call of its closure.
+    others |= {one for one in calls if one.parent is span and span.phase == Phase.OPTIMIZER}
     most = all(calls[one] <= calls[span] for one in others)
     return calls[span] if alone and called and most and seconds(inside) > seconds(line) / 2 else 0
 
