@@ -299,3 +299,17 @@ def test_a_checkpoint_that_is_a_folder_has_the_size_of_its_files():
         trainer.fit(model, model.loader(2))
         trainer.save_checkpoint("sharded.ckpt")
     assert run.result.work["checkpoint_bytes"] == 1000
+
+
+def test_the_machine_is_not_read_again_for_each_fit(monkeypatch):
+    def fit():
+        model = Model()
+        L.Trainer(max_epochs=1, enable_model_summary=False, **QUIET).fit(model, model.loader(2))
+
+    readings = []
+    monkeypatch.setattr("torchwhy.probe.machine.hardware", lambda _torch: readings.append(1) or {})
+    fit()
+    with torchwhy.record() as recording:
+        for _ in range(20):
+            fit()
+    assert recording.result.steps == 40 and 0 < len(readings) < 10

@@ -29,7 +29,13 @@ class JobFacts(Hooks):
         self._follow_stages = patcher.guard("its search for stages", self.stages.update)
         self._collector = CollectorHooks(recorder, patcher)
         recorder.untimed.on_resume.append(self._forget_update)
+        # Not for each job: reading it takes milliseconds, which would be most of a short fit's backward time.
+        recorder.on_wake.append(self._forget_machine)
+        self._forget_machine()
         self.forget()
+
+    def _forget_machine(self) -> None:
+        self._modules_loaded = 0
 
     def _forget_update(self) -> None:
         self._updated_at: int | None = None
@@ -38,7 +44,6 @@ class JobFacts(Hooks):
         self._recorder.settings_due = True
         self.optimizers = ByIdentity()
         self._latest: Callable[[], object] | None = None
-        self._modules_loaded = 0
         self._gpus_of_losses: set[int] = set()
         self._forget_update()
         self._steps_between_updates: Counter[int] = Counter()
