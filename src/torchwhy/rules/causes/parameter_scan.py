@@ -96,7 +96,8 @@ def check(evidence: Evidence) -> Claims:
     longest, pieces = next(iter(scans.items()))
     tensors, where = evidence.run.work.get(Work.PARAMETER_TENSORS), pieces[0].span.callback
     text = f"A loop{f' in {where}' if where else ''} goes over the {f'{tensors:,} ' if tensors else ''}"
-    text += f"parameter tensors one at a time{f', and so do {len(scans) - 1} more' if len(scans) > 1 else ''}."
+    more = {1: "", 2: ", and so does one more"}.get(len(scans), f", and so do {len(scans) - 1} more")
+    text += f"parameter tensors one at a time{more}."
     line = evidence.own_line(pieces)
     fix: Fix
     if isinstance(longest, str):
