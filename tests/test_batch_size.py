@@ -1,7 +1,10 @@
 """The batch size is right or absent."""
 
+from itertools import islice
+
 import pytest
 import torch
+from helpers import invoke
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -62,6 +65,7 @@ def test_graphs_and_single_samples_have_none():
             8,
         ),
         (DataLoader(ROWS, 8, collate_fn=lambda rows: torch.ones(20, len(rows), 3)), None, 8),
+        (DataLoader(range(48), 8, collate_fn=lambda rows: ROWS[: 8 - rows[0] // 8]), None, None),
         (DataLoader(ROWS[:6], 1), None, 1),
         (DataLoader(ROWS.view(4, 12, 3), 1), lambda batch: batch[0], None),
         (DataLoader(ROWS.view(4, 12, 3), None), None, 12),
@@ -78,6 +82,18 @@ def test_loaders(loader, prepare, wanted):
 def test_a_dataset_that_is_smaller_than_a_batch():
     loader = DataLoader(ROWS, 500)
     assert batch_size(Joined(), (batch for _ in range(4) for batch in loader)) == 48
+
+
+@pytest.mark.parametrize(
+    ("drop_last", "steps", "samples"), [(False, 2, 24), (True, 2, 40), (False, 1, 40)], ids=["short", "dropped", "left"]
+)
+def test_samples_a_second_allows_for_a_short_last_batch(clock, drop_last, steps, samples):
+    model, loader = Joined(), DataLoader(ROWS, 40, drop_last=drop_last)
+    with torchwhy.record() as recording:
+        for batch in (batch for _ in range(30) for batch in islice(loader, steps)):
+            clock.spend(0.1)
+            model(batch).sum().backward()
+    assert f" {10 * samples} samples/s" in invoke("report", recording.result.source).stdout
 
 
 def test_a_batch_that_is_split_over_many_steps():

@@ -69,8 +69,3 @@ def _usual(batches: Sequence[Tensors]) -> tuple[Tensors, bool]:
 
 def _kinds(batch: Tensors) -> list[tuple[str, int]]:
     return sorted((dtype, len(shape)) for dtype, shape in batch)
-
-
-def samples_per_step(run: Run) -> int | None:
-    batch_size = run.work.get(Work.BATCH_SIZE)
-    return batch_size * int(run.work.get(Work.WORLD_SIZE, 1)) if isinstance(batch_size, int) and batch_size else None

@@ -1,3 +1,4 @@
+import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -397,6 +398,16 @@ class Run:
     @property
     def epochs(self) -> int:
         return sum(window.epochs for window in self.windows)
+
+    @property
+    def samples_per_step(self) -> float | None:
+        """On all ranks. It is the mean, where each epoch goes through the dataset and ends with a short batch."""
+        if not isinstance(batch_size := self.work.get(Work.BATCH_SIZE), int) or not batch_size:
+            return None
+        full, length = batch_size * int(self.work.get(Work.WORLD_SIZE, 1)), self.work.get(Work.DATASET_LENGTH) or 0
+        per_epoch, epochs = math.ceil(length / full), self.epochs
+        in_whole_epochs = epochs > 1 and (epochs - 1) * per_epoch < (self.steps or 0) <= epochs * per_epoch
+        return length / per_epoch if in_whole_epochs and not self.settings.get(Setting.LOADER_DROP_LAST) else full
 
     @property
     def ran_to_end(self) -> bool:

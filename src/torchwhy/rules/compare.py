@@ -185,7 +185,7 @@ def _growth(phases: Mapping[str, Part], sign: int) -> dict[str, float]:
 
 
 def _per_sample(base: Side, new: Side) -> Part | None:
-    ours, theirs = work.samples_per_step(base.run), work.samples_per_step(new.run)
+    ours, theirs = base.run.samples_per_step, new.run.samples_per_step
     return Part("sample", base.steady.step_s / ours, new.steady.step_s / theirs, "apart") if ours and theirs else None
 
 

@@ -37,8 +37,8 @@ def _borne_out(by_loader: int, usual: int, batches: Sequence[Tensors], length: i
     if length and length < by_loader:
         return usual if usual == length else None
     # Graphs and packed sequences have no dimension for the batch, but then their tensors differ in the first.
-    in_shapes = any(by_loader in shape[:2] for batch in batches for _, shape in batch)
-    return by_loader if in_shapes or not usual else None
+    in_shapes = sum(any(by_loader in shape[:2] for _, shape in batch) for batch in batches)
+    return by_loader if in_shapes >= _USUAL_SHARE * len(batches) or not usual else None
 
 
 def _leading(tensors: Tensors) -> int:

@@ -29,8 +29,8 @@ def facts(run: Run) -> str:
     elif run.steady and run.steady.seconds:
         step_s = run.steady.seconds / run.steady.steps
         parts.append(f"{duration(step_s)} a step")
-        if isinstance(batch_size := run.work.get(Work.BATCH_SIZE), int):
-            rate = batch_size * world_size / step_s
+        if samples := run.samples_per_step:
+            rate = samples / step_s
             parts.append(f"{rate:,.{0 if rate >= 10 else 2}f} samples/s")
     parts += [counted(world_size, "rank") if run.ranks else "", str(run.work.get(Work.DEVICE, ""))]
     return " · ".join(filter(None, parts))
