@@ -61,6 +61,9 @@ def test_a_value_that_holds_for_most_steps_and_the_last_one_are_read_back(seed):
     chance, loop, changes = random.Random(seed), SimpleNamespace(steps=0), []
     log = FactLog(loop, SimpleNamespace(add=lambda _, step, values: changes.append((step, values["fact"]))))
     for _ in range(3):
+        for number in range(50):
+            log.note("work", {"fact": number})
+            loop.steps += 1
         for _ in range(200):
             value = ["usual"] if chance.random() < 0.7 else [chance.randrange(4)]
             log.note("work", {"fact": value})

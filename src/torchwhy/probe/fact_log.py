@@ -25,9 +25,12 @@ class _Tally:
         steps, self._counted_to = until_step - self._counted_to, until_step
         if value in self._values:
             self._steps[self._values.index(value)] += steps
-        elif len(self._values) < _MOST_VALUES_COUNTED:
-            self._steps.append(steps)
-            self._values.append(value)
+            return
+        if len(self._values) == _MOST_VALUES_COUNTED:
+            least = self._steps.index(min(self._steps))
+            del self._values[least], self._steps[least]
+        self._steps.append(steps)
+        self._values.append(value)
 
     def longest_held(self) -> Any:
         return max(zip(self._steps, self._values), key=lambda pair: pair[0])[1]
