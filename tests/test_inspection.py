@@ -225,6 +225,14 @@ def test_a_sparse_product_is_said_to_be_one_and_is_not_offered_autocast(layout):
     assert ("autocast=bfloat16" in changes(run)) != is_sparse
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("product", [lambda a, b: a @ b[:, 0], lambda a, b: torch.sparse.mm(a, b, "mean")])
+def test_nor_is_a_sparse_product_with_a_vector_or_with_a_reduction(product):
+    layer, rows, links = nn.Linear(256, 256), torch.randn(500, 256), torch.eye(500).to_sparse_csr()
+    run = run_steps(lambda: product(links, layer(rows)).mean(), layer)
+    assert "autocast=bfloat16" not in changes(altered(run, settings={"cpu.fast_dtypes": ["bfloat16"]}))
+
+
 @pytest.mark.flaky(reruns=2)
 def test_a_fused_optimizer_is_offered_until_it_is_used():
     model, rows = wide(), torch.randn(64, 16)

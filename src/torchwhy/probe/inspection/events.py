@@ -21,6 +21,8 @@ _FREE = (
 _COSTLESS = frozenset(f"aten::{name}" for name in _FREE)
 # And these read only as much of their first operand as they are asked for.
 _LOOKUPS = frozenset(f"aten::{name}" for name in ("embedding", "embedding_bag", "index", "index_select", "gather"))
+# Shapes do not show that a matrix is sparse, but a product asks how many values it has. These have no FLOPs reckoned.
+_WITH_A_VECTOR = ("aten::matmul", "aten::mv", "aten::addmv")
 Shapes = List[List[int]]
 
 
@@ -94,7 +96,8 @@ class Parts:
                 self.largest = max((self.largest, *worked_on), key=prod)
                 own = share - sum(part.seconds for part in inside) / whole_s
                 self.kernels[name[6:]] = self.kernels.get(name[6:], 0.0) + own
-            self.has_sparse_product |= in_product and name == "aten::_nnz"  # The shapes do not show it.
+            multiplies = in_product or event.name in _WITH_A_VECTOR
+            self.has_sparse_product |= name == "aten::_sparse_mm" or (multiplies and name == "aten::_nnz")
             if flops:
                 self.flops, self.in_products = self.flops + flops, self.in_products + share
             if moves:
