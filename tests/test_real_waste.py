@@ -296,6 +296,16 @@ def test_copying_in_pairs_that_are_summed_away():
     assert causes(run_steps(additive_attention, layer)) == []
 
 
+def test_copying_in_distances_between_points_in_space():
+    points = nn.Parameter(torch.rand(600, 3))
+
+    def loss():
+        distances = ((points[:, None] - points[None]) ** 2).sum(-1)
+        return distances.max(1).values.mean()
+
+    assert "600 × 600 × 3" in first(run_steps(loss, nn.ParameterList([points])), "copying", "points[:, None]")
+
+
 @pytest.mark.parametrize(("points", "hidden", "is_found"), [(1024, 1, True), (1024, 64, False), (8, 1, False)])
 def test_copying_by_a_repeat_is_named_only_if_it_is_large_and_a_layer_reduces_it(points, hidden, is_found):
     code, places = nn.Parameter(torch.rand(16, 64)), torch.rand(16, points, 1)

@@ -168,10 +168,10 @@ def reducing(work: LineWork, inside: Inside) -> list[LineWork]:
     for one in found if size >= _FEWEST_VALUES_TO_AVOID else ():
         # A join or a layer gives it another shape, and it is no smaller for that.
         forward = (operator for operator in one.operators if not operator.backward)
-        names = {operator.name for operator in forward if _SWELLING * math.prod(operator.largest) > size}
+        names = {operator.name for operator in forward if 2 * math.prod(operator.largest) > size}
         if not (names <= _ALGEBRA if one.operators else one.uses <= _NUMPY) or len(one.all_lines) > len(one.own):
             break
-        large = {value.name for value in one.looks.gives if _SWELLING * value.size > size}
+        large = {value.name for value in one.looks.gives if value.size >= size}
         if not large:
             return found if one.looks.gives else []
         following = (inside.at(one.frame._replace(line=one.frame.line + after)) for after in range(1, _NEARBY))

@@ -6,7 +6,7 @@ operators, forward or backward, or by such functions of NumPy, pandas and Python
 Many a model has to join or shift its activations, so a line inside the model must take a third of the training time.
 
 The rule also names a line that broadcasts to at least 8 times the size of its inputs, and to 20,000 values or more,
-where only sums and products are taken of that until it is 8 times smaller again.
+where only sums and products are taken of that before it is reduced again.
 """
 
 from ...analysis.account import account, value_words
@@ -28,12 +28,9 @@ _IN_BACKWARD = (
     "Each slice or write gets a gradient as large as the whole tensor. Replace the loop with one index or mask, or "
     "else unbind() the input once and stack() the results once."
 )
-_NO_PAIRS = EditSource(
-    "Do not build the pairs: use a matrix product, einsum() or cdist(), or apply a linear map to each side first and "
-    "add the results by broadcasting."
-)
-_NO_COPIES = EditSource(
-    "Do not repeat it. Leave that to broadcasting, or apply a linear map to each part first and add the results."
+_IN_ITS_PLACE = (
+    "use a matrix product, einsum() or cdist(), or apply a linear map to each side first and add the results by "
+    "broadcasting."
 )
 _LEAST_SHARE_IN_A_MODEL = 0.33
 # These join the gradients of all their parts in one go, which is the cure for slicing.
@@ -61,7 +58,8 @@ def _broadcasts(evidence: Evidence) -> Claims:
         if pieces := evidence.under(*reducing(work, evidence.inside)):
             source = next(value for value in work.given if value.is_array)
             names = {one.name for one in work.operators if not one.backward and one.largest}
-            makes, fix = ("copies", _NO_COPIES) if names == {"repeat"} else ("every pair", _NO_PAIRS)
+            makes, made = ("copies", "copies") if names == {"repeat"} else ("every pair", "pairs")
+            fix = EditSource(f"Do not build the {made}: {_IN_ITS_PLACE}")
             text = (
                 f"From {value_words(source)}, this line makes {makes}: {dimensions(swelling_in(work) or ())} "
                 "values, which are then summed away. Writing and reading those takes the time."
