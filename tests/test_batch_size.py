@@ -1,12 +1,10 @@
 """The batch size is right or absent."""
 
-from itertools import islice
-
 import pytest
 import torch
 from helpers import invoke
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler
 
 import torchwhy
 
@@ -85,15 +83,22 @@ def test_a_dataset_that_is_smaller_than_a_batch():
 
 
 @pytest.mark.parametrize(
-    ("drop_last", "steps", "samples"), [(False, 2, 24), (True, 2, 40), (False, 1, 40)], ids=["short", "dropped", "left"]
+    ("options", "samples"),
+    [
+        ({}, 24),
+        ({"drop_last": True}, 40),
+        ({"sampler": RandomSampler(ROWS, replacement=True, num_samples=80)}, 40),
+        ({"sampler": range(44)}, 22),
+    ],
 )
-def test_samples_a_second_allows_for_a_short_last_batch(clock, drop_last, steps, samples):
-    model, loader = Joined(), DataLoader(ROWS, 40, drop_last=drop_last)
+def test_samples_a_second_allows_for_a_short_last_batch(clock, options, samples):
+    model, loader = Joined(), DataLoader(ROWS, 40, **options)
     with torchwhy.record() as recording:
-        for batch in (batch for _ in range(30) for batch in islice(loader, steps)):
+        for batch in (batch for _ in range(30) for batch in loader):
             clock.spend(0.1)
             model(batch).sum().backward()
     assert f" {10 * samples} samples/s" in invoke("report", recording.result.source).stdout
+    assert "samples/s" in invoke("report", recording.result.source, "--last", "2.1s").stdout
 
 
 def test_a_batch_that_is_split_over_many_steps():

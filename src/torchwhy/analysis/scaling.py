@@ -21,7 +21,8 @@ def scaling(base: Run, new: Run, ratio: float, differences: Sequence[Change]) ->
         return None
     if batch_growth == 1 and changed & _BATCH:
         return None  # The samples themselves differ, or cannot be counted.
-    speedup = rank_growth / ratio * batch_growth
+    before, after = base.samples_per_step, new.samples_per_step
+    speedup = (after / before if before and after else rank_growth) / ratio
     larger, gain = (new, speedup) if rank_growth > 1 else (base, 1 / speedup)
     waits = [rank.waiting_s / rank.step_s for rank in larger.ranks if rank.waiting_s is not None and rank.step_s]
     few, many = sorted(int(run.work[Work.WORLD_SIZE]) for run in (base, new))

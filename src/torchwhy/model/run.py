@@ -1,4 +1,3 @@
-import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -401,13 +400,14 @@ class Run:
 
     @property
     def samples_per_step(self) -> float | None:
-        """On all ranks. It is the mean, where each epoch goes through the dataset and ends with a short batch."""
-        if not isinstance(batch_size := self.work.get(Work.BATCH_SIZE), int) or not batch_size:
+        """On all ranks. Where batches of one smaller size were seen too, each epoch is taken to end with one."""
+        if not isinstance(full := self.work.get(Work.BATCH_SIZE), int) or not full:
             return None
-        full, length = batch_size * int(self.work.get(Work.WORLD_SIZE, 1)), self.work.get(Work.DATASET_LENGTH) or 0
-        per_epoch, epochs = math.ceil(length / full), self.epochs
-        in_whole_epochs = epochs > 1 and (epochs - 1) * per_epoch < (self.steps or 0) <= epochs * per_epoch
-        return length / per_epoch if in_whole_epochs and not self.settings.get(Setting.LOADER_DROP_LAST) else full
+        leading = ({shape[0] for _, shape in batch if shape} for batch in self.batches)
+        sizes = {min(one) for one in leading if len(one) == 1}
+        has_short_batch = len(sizes) == 2 and max(sizes) == full and self.epochs < (self.steps or 0)
+        missing = (full - min(sizes)) * self.epochs / (self.steps or 1) if has_short_batch else 0
+        return (full - missing) * int(self.work.get(Work.WORLD_SIZE, 1))
 
     @property
     def ran_to_end(self) -> bool:

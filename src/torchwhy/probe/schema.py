@@ -76,7 +76,6 @@ class Setting:
     TORCH_DISTRIBUTED_DEBUG = "env.TORCH_DISTRIBUTED_DEBUG"
     LOADER_BATCH_SIZE = _number("loader.batch_size")
     LOADER_DATASET = "loader.dataset"  # The name of its class.
-    LOADER_DROP_LAST = "loader.drop_last"
     LOADER_NUM_WORKERS = _number("loader.num_workers")
     LOADER_PERSISTENT_WORKERS = "loader.persistent_workers"
     LOADER_PIN_MEMORY = "loader.pin_memory"

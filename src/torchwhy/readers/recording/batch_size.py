@@ -10,6 +10,8 @@ from .fields import Json
 
 # The last batch of an epoch may be short.
 _USUAL_SHARE = 0.5
+# In epochs of two batches, that is every other one.
+_LEAST_SHARE_FULL = 0.4
 # Beyond this many batches to a step, or steps to a batch, a batch is not what a step trains on.
 _MOST_OUT_OF_STEP = 1.5
 
@@ -38,7 +40,7 @@ def _borne_out(by_loader: int, usual: int, batches: Sequence[Tensors], length: i
         return usual if usual == length else None
     # Graphs and packed sequences have no dimension for the batch, but then their tensors differ in the first.
     in_shapes = sum(any(by_loader in shape[:2] for _, shape in batch) for batch in batches)
-    return by_loader if in_shapes >= _USUAL_SHARE * len(batches) or not usual else None
+    return by_loader if in_shapes >= _LEAST_SHARE_FULL * len(batches) or not usual else None
 
 
 def _leading(tensors: Tensors) -> int:
