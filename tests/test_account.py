@@ -6,7 +6,7 @@ from built_parts import FORWARD
 
 from torchwhy.analysis.account import account
 from torchwhy.analysis.inside import Inside
-from torchwhy.model.inspection import Callee, Looks
+from torchwhy.model.inspection import Callee, Looks, Value
 
 LINE = "output = work(batch)"
 
@@ -23,6 +23,13 @@ def words(**seen):
 def test_a_decorators_wrapper_is_not_given_as_the_callee(uses, name):
     wrapper = Callee("torch.utils.wrapper", builds=False, calls=1, seconds=0.001, looks=Looks())
     assert words(callees=(wrapper,), uses=frozenset(uses)) == f"calls {name}"
+
+
+@pytest.mark.parametrize(("name", "converts"), [("tuple", False), ("numpy.array", True)])
+def test_an_array_is_not_said_to_be_made_by_tuple(name, converts):
+    image = Value("image", "numpy.ndarray", "float32", (64, 64))
+    said = words(uses=frozenset({name}), looks=Looks(gives=(image,)))
+    assert said.startswith("converts") == (name in said) == converts
 
 
 def test_an_operator_that_reads_as_a_word_has_brackets():

@@ -7,7 +7,7 @@ from ..model.inspection import Callee, Operator, Value
 from ..model.units import counted, dimensions, percent, size
 from ..probe.schema import Inspected
 from .inside import LineWork
-from .waste import Copy, Repeat, copy_in, largest_read, repeat_in, swelling_in
+from .waste import Copy, Repeat, copy_in, incidental, largest_read, repeat_in, swelling_in
 
 _MOSTLY_PRODUCTS = 0.6
 _NOTABLE = 0.3
@@ -185,7 +185,7 @@ def _reading(work: LineWork) -> str:
     """For what leaves no event: NumPy's arithmetic, a search of a list, or a call of a class written in C."""
     read = largest_read(work) or next((value for value in work.given if value.size >= _WORTH_NAMING), None)
     quick = {one.name for one in work.callees if not one.name.startswith("numpy.") or one.name.count(".") > 1}
-    called = sorted(work.uses - quick - _TRIVIAL)
+    called = sorted(work.uses - quick - _TRIVIAL - incidental(work))
     if called:
         return f"calls {' and '.join(map(spoken, called[:2]))}" + (f" on {value_words(read)}" if read else "")
     return f"works on {value_words(read)}" if read else ""

@@ -83,7 +83,14 @@ def copy_in(work: LineWork) -> Copy | None:
     if copying and copying[0].values:
         return Copy(_VERBS[name], name, copying[0].values, copying[0].looks.given[0].dtype)
     result = next((value for value in work.looks.gives if value.is_array), None)
+    if not copying and work.uses & _VERBS.keys() <= incidental(work):
+        return None
     return Copy(_VERBS[name], name, result.size * work.runs if result else 0.0, result.dtype if result else "")
+
+
+def incidental(work: LineWork) -> set[str]:
+    """The classes that cannot have made its result, as in `image[tuple(index)]`."""
+    return {"list", "tuple"} if any(value.is_array for value in work.looks.gives) else set()
 
 
 def _has_other_work(work: LineWork) -> bool:
