@@ -61,7 +61,8 @@ class TestParameterScan:
         run = build(spend(span, 30, first), spend(span, 10, second), under=LIGHTNING)
         finding = only_finding(run, "parameter-scan", first)
         assert (
-            finding.evidence == "A loop in Watcher goes over the 80 parameter tensors one at a time, and so do 1 more."
+            finding.evidence
+            == "A loop in Watcher goes over the 80 parameter tensors one at a time, and so does one more."
         )
         assert (finding.share, finding.changes) == (pytest.approx(0.4), ("drop_callback=Watcher",))
 
